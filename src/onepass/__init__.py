@@ -1,0 +1,1 @@
+"""A fusion compiler for NumPy: the same answer from far fewer passes over memory."""

@@ -1,0 +1,1 @@
+"""Tile SSA to vector machine code, through llvmlite."""

@@ -1,0 +1,1 @@
+"""Operators that no machine has, written once over the primitives that every machine has."""

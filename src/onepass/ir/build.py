@@ -1,0 +1,120 @@
+"""Constructors for nodes. They work out shapes and dtypes, and trust their caller: `verify` finds the mistakes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from onepass.ir import operators
+from onepass.ir.index import ZERO, Position, every_position, flatten, row_major_strides, unflatten
+from onepass.ir.nodes import (
+    Combiner,
+    Const,
+    DType,
+    Gather,
+    Input,
+    Iota,
+    Literal,
+    Map,
+    Node,
+    Reduce,
+    Shape,
+    Splice,
+    View,
+)
+from onepass.ir.operators import Operator
+
+
+def array(dtype: DType, shape: Shape, strides: Sequence[int]) -> Node:
+    significant = tuple(stride if extent > 1 else 0 for stride, extent in zip(strides, shape, strict=True))
+    return Node(Input(significant), (), dtype, shape)
+
+
+def const(value: np.generic) -> Node:
+    return Node(Const(value.tobytes()), (), value.dtype, ())
+
+
+def literal(value: Any, dtype: DTypeLike) -> Node:
+    scalar = np.array(value, dtype)
+    return Node(Literal(scalar.tobytes()), (), scalar.dtype, ())
+
+
+def iota(extent: int) -> Node:
+    return Node(Iota(), (), np.dtype(np.int64), (extent,))
+
+
+def common_shape(nodes: Sequence[Node]) -> Shape:
+    shapes = {node.shape for node in nodes if node.shape}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def apply(operator: Operator, *operands: Node) -> Node:
+    return Node(Map(operator), operands, operator.result_dtype(operands[-1].dtype), common_shape(operands))
+
+
+def cast(x: Node, dtype: DTypeLike) -> Node:
+    return x if x.dtype == dtype else apply(operators.cast_to(np.dtype(dtype)), x)
+
+
+def view(x: Node, shape: Shape, position: Position) -> Node:
+    return Node(View(position), (x,), x.dtype, shape)
+
+
+def broadcast_position(position: Position, shape: Shape) -> Position:
+    """Where an array of this shape is read when it is broadcast to meet `position`."""
+    trailing = position[len(position) - len(shape) :]
+    return tuple([ZERO if extent == 1 else index for index, extent in zip(trailing, shape, strict=True)])
+
+
+def broadcast(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else view(x, shape, broadcast_position(every_position(shape), x.shape))
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    shape = tuple(x.shape[dimension] for dimension in order)
+    position = every_position(shape)
+    return view(x, shape, tuple(position[order.index(dimension)] for dimension in range(len(order))))
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    if x.shape == shape:
+        return x
+    return view(x, shape, unflatten(flatten(every_position(shape), row_major_strides(shape)), x.shape))
+
+
+def select(x: Node, region: Sequence[range]) -> Node:
+    """A slice of each dimension."""
+    shape = tuple(len(span) for span in region)
+    position = zip(every_position(shape), region, strict=True)
+    return view(x, shape, tuple(index * span.step + span.start for index, span in position))
+
+
+def splice(base: Node, region: Sequence[range], part: Node) -> Node:
+    """A copy of `base` after base[region] = part. The part has the region's shape."""
+    if any(span.step < 0 for span in region):
+        part = select(part, [range(len(span))[:: 1 if span.step > 0 else -1] for span in region])
+    rising = (span if span.step > 0 else span[::-1] for span in region)
+    tight = tuple(range(span.start, span[-1] + 1, span.step if len(span) > 1 else 1) for span in rising)
+    return Node(Splice(tight), (base, part), base.dtype, base.shape)
+
+
+def concatenate(parts: Sequence[Node], dimension: int) -> Node:
+    shape = list(parts[0].shape)
+    shape[dimension] = sum(part.shape[dimension] for part in parts)
+    joined, start = broadcast(literal(0, parts[0].dtype), tuple(shape)), 0
+    for part in parts:
+        region = [range(extent) for extent in part.shape]
+        region[dimension] = range(start, start + part.shape[dimension])
+        joined, start = splice(joined, region, part), region[dimension].stop
+    return joined
+
+
+def gather(source: Node, *indices: Node) -> Node:
+    return Node(Gather(), (source, *indices), source.dtype, common_shape(indices) + source.shape[len(indices) :])
+
+
+def reduce(combiner: Combiner, operands: Sequence[Node], dimensions: Sequence[int], field: int = 0) -> Node:
+    """The operands have one shape, and the dtypes of the combiner's fields."""
+    shape = tuple(extent for dimension, extent in enumerate(operands[0].shape) if dimension not in dimensions)
+    return Node(Reduce(combiner, tuple(sorted(dimensions)), field), tuple(operands), operands[field].dtype, shape)

@@ -1,0 +1,85 @@
+"""A whole program: what it reads, returns, updates and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from onepass.ir.nodes import Node
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class SourceLine:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The operation in the user's program that made a value, such as "sum" or "exp"."""
+
+    name: str
+    where: SourceLine
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A value to return in new, dense memory. `order` lists its dimensions from the slowest to the fastest."""
+
+    value: Node
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """A value to leave in an input's memory, which overlaps neither itself nor another input."""
+
+    target: Node
+    value: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """Every value sees the inputs as they were before any update.
+
+    Each check is a scalar bool. If one is true the run fails, and no update has been made.
+    """
+
+    inputs: tuple[Node, ...]
+    results: tuple[Result, ...]
+    updates: tuple[Update, ...] = ()
+    checks: tuple[Node, ...] = ()
+    origins: Mapping[Node, Origin] = field(default_factory=dict)
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.checks, *(result.value for result in self.results), *(update.value for update in self.updates)]
+
+    def replaced(self, new: Mapping[Node, Node]) -> Graph:
+        """The same program over other nodes. `new` covers the inputs and the roots."""
+        return Graph(
+            tuple(new[node] for node in self.inputs),
+            tuple(Result(new[result.value], result.order) for result in self.results),
+            tuple(Update(new[update.target], new[update.value]) for update in self.updates),
+            tuple(new[check] for check in self.checks),
+            {new[node]: origin for node, origin in reversed(list(self.origins.items())) if node in new},
+        )
+
+
+def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The roots and all that they depend on, each after its inputs, without looking past a `stop` node."""
+    done: dict[Node, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, expanded = pending.pop()
+        if node in done:
+            continue
+        if expanded or not node.inputs or (stop and stop(node)):
+            done[node] = None
+        else:
+            pending.append((node, True))
+            pending += [(operand, False) for operand in reversed(node.inputs)]
+    return list(done)

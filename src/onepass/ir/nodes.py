@@ -1,0 +1,119 @@
+"""The node kinds. A node is an immutable array value: mutation and aliasing end in the front end.
+
+Nodes are made by the functions in `build`, and `verify` states what well-formed means. No node is empty.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onepass.ir.index import Position
+from onepass.ir.operators import Operator
+
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+DTYPES = frozenset(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Node:
+    """Compared by identity, since comparing a shared graph field by field is exponential."""
+
+    kind: Kind
+    inputs: tuple[Node, ...]
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"<{type(self.kind).__name__} {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """An array in memory. Strides count elements, and may be zero or negative."""
+
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    """A scalar that reaches the kernel as an argument, so that a new value compiles nothing."""
+
+    bits: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    """A scalar that is part of the code."""
+
+    bits: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Iota:
+    """0, 1, 2, ... as int64."""
+
+
+@dataclass(frozen=True, slots=True)
+class Map:
+    """An operator applied to each element. Operands broadcast as in NumPy, but are never promoted."""
+
+    operator: Operator
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Element i of this is element `position` of the input, where axis number k stands for i[k]."""
+
+    position: Position
+
+
+@dataclass(frozen=True, slots=True)
+class Splice:
+    """The first input, with the second in place of a region: one rising range for each dimension."""
+
+    region: tuple[range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """source[i, j, ...] for int64 arrays that broadcast together and index the source's leading dimensions.
+
+    Indices out of range are clamped. A front end that must raise adds a check to the graph.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Combiner:
+    """An associative, commutative operator over tuples, as a graph of scalar maps."""
+
+    name: str
+    identity: tuple[Node, ...]
+    left: tuple[Node, ...]
+    right: tuple[Node, ...]
+    result: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    """One field of the tuple that is left when the inputs are combined along `dimensions`, which are dropped."""
+
+    combiner: Combiner
+    dimensions: tuple[int, ...]
+    field: int = 0
+
+
+Kind: TypeAlias = Input | Const | Literal | Iota | Map | View | Splice | Gather | Reduce

@@ -1,0 +1,41 @@
+"""Options that hold within a `with` block, in one thread or task."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+BACKENDS = ("cpu", "interpreter")
+FEWEST_BUFFERS = 4  # np.where reads three arrays and writes one.
+
+
+class Settings(NamedTuple):
+    threads: int | None = None
+    backend: str = "cpu"
+    max_buffers: int = 64
+
+
+current: ContextVar[Settings] = ContextVar("onepass.settings", default=Settings())  # noqa: B039
+
+
+@contextmanager
+def settings(
+    *, threads: int | None = None, backend: str | None = None, max_buffers: int | None = None
+) -> Iterator[None]:
+    """Change how jitted functions run inside the block. An option that is left out keeps its value.
+
+    threads: the most threads that a kernel uses. By default, one for each core that the process may use.
+    backend: "cpu" for machine code, or "interpreter" to run the same kernels slowly in NumPy.
+    max_buffers: the most arrays that one kernel reads and writes.
+    """
+    for name, value, least in (("threads", threads, 1), ("max_buffers", max_buffers, FEWEST_BUFFERS)):
+        if value is not None and (not isinstance(value, int) or value < least):
+            raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    if backend is not None and backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
+    outer = current.get()
+    token = current.set(Settings(threads or outer.threads, backend or outer.backend, max_buffers or outer.max_buffers))
+    try:
+        yield
+    finally:
+        current.reset(token)

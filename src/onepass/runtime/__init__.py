@@ -1,0 +1,1 @@
+"""Threads, buffers, caches and launching: from a graph and arrays to arrays."""
