@@ -120,7 +120,7 @@ class Value:
         return self.apply("absolute")
 
     def __invert__(self) -> Value:
-        return self ^ np.invert(np.zeros((), self.dtype)).item()
+        return self ^ int(np.invert(np.zeros((), self.dtype)))
 
     def __bool__(self) -> bool:
         raise TypeError("a Value is known only when the kernel runs: use select")
