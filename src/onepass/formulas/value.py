@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -19,9 +19,18 @@ class Emitter(Protocol):
         """An operation whose result has its operands' dtype. Integers wrap, and floats round once.
 
         Numbers: add, subtract, multiply, negative, absolute.
-        Floats: divide, sqrt, fma, floor, ceil, trunc, rint, copysign.
+        Floats: divide, sqrt, fma, floor, ceil, trunc, rint, copysign; multiply_add, which may round twice.
         Bools and integers: and, or, xor, minimum, maximum.
-        Integers: shift_left and shift_right by less than the width; truncated divide and remainder, where defined.
+        Integers: shift_left and shift_right by less than the width; truncated divide and remainder, where defined;
+        count_ones.
+        """
+
+    def offers(self, name: str, value: Value) -> bool:
+        """Whether the machine has an optional primitive for such a float. Formulas can do without each of them.
+
+        scale(x, n): x * 2**floor(n).
+        exponent(x): floor(log2(abs(x))).
+        mantissa(x): x scaled by a power of two into [0.75, 1.5); 1 for zero and +inf, and NaN below zero.
         """
 
     def compare(self, name: str, left: Value, right: Value) -> Value:
@@ -36,6 +45,14 @@ class Emitter(Protocol):
 
     def patch(self, usual: Value, rare: Value, slowly: Callable[[], Value]) -> Value:
         """`usual`, but slowly() in the lanes where `rare` holds. It is computed only if there is such a lane."""
+
+    def iterate(
+        self, state: Sequence[Value], unfinished: Callable[..., Value], step: Callable[..., Sequence[Value]]
+    ) -> Sequence[Value]:
+        """state = step(*state) in every lane, for as long as unfinished(*state) holds in any."""
+
+    def library(self, name: str, *operands: Value) -> Value:
+        """The C math function of that name, on each lane. It is slow, and takes little code."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -64,6 +81,9 @@ class Value:
         model = chosen if isinstance(chosen, Value) else otherwise
         assert isinstance(model, Value)
         return self.emitter.select(self, model.like(chosen), model.like(otherwise))
+
+    def patch(self, rare: Value, slowly: Callable[[], Value]) -> Value:
+        return self.emitter.patch(self, rare, slowly)
 
     def equal(self, other: Operand) -> Value:
         return self.emitter.compare("equal", self, self.like(other))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onepass.formulas import division, exact, floats
 from onepass.formulas.value import Value
 
 BOOL = np.dtype(bool)
@@ -48,16 +49,67 @@ def cast_to(dtype: np.dtype[Any]) -> Operator:
 
 
 _ROWS = (
-    Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, "biuf"),
+    # Arithmetic
     _row(np.add, lambda a, b: a + b, "biuf"),
     _row(np.subtract, lambda a, b: a - b, "iuf"),
     _row(np.multiply, lambda a, b: a * b, "biuf"),
     _row(np.divide, lambda a, b: a / b, "f", cost=8),
-    _row(np.bitwise_and, lambda a, b: a & b, "biu"),
-    _row(np.bitwise_or, lambda a, b: a | b, "biu"),
+    _row(np.negative, lambda x: -x, "iuf"),
+    _row(np.positive, lambda x: x, "iuf", cost=0),
+    _row(np.conjugate, lambda x: x, "iuf", cost=0),
+    _row(np.absolute, abs, "biuf"),
+    _row(np.fabs, abs, "f"),
+    _row(np.square, lambda x: x * x, "iuf"),
+    _row(np.reciprocal, lambda x: 1 / x, "f", cost=8),
+    _row(np.sqrt, floats.sqrt, "f", cost=8),
+    _row(np.deg2rad, exact.radians, "f"),
+    _row(np.radians, exact.radians, "f"),
+    _row(np.rad2deg, exact.degrees, "f"),
+    _row(np.degrees, exact.degrees, "f"),
+    _row(np.floor_divide, division.floor_divide, "iuf", cost=24),
+    _row(np.remainder, division.remainder, "iuf", cost=24),
+    _row(np.fmod, division.fmod, "iuf", cost=22),
+    _row(np.gcd, division.gcd, "iu", cost=300),
+    _row(np.lcm, division.lcm, "iu", cost=320),
+    # Comparisons and logic
     _row(np.less, lambda a, b: a < b, "biuf", result=BOOL),
+    _row(np.less_equal, lambda a, b: a <= b, "biuf", result=BOOL),
     _row(np.greater, lambda a, b: a > b, "biuf", result=BOOL),
+    _row(np.greater_equal, lambda a, b: a >= b, "biuf", result=BOOL),
     _row(np.equal, lambda a, b: a.equal(b), "biuf", result=BOOL),
     _row(np.not_equal, lambda a, b: ~a.equal(b), "biuf", result=BOOL),
+    _row(np.logical_and, lambda a, b: a.astype(BOOL) & b.astype(BOOL), "biuf", result=BOOL),
+    _row(np.logical_or, lambda a, b: a.astype(BOOL) | b.astype(BOOL), "biuf", result=BOOL),
+    _row(np.logical_xor, lambda a, b: a.astype(BOOL) ^ b.astype(BOOL), "biuf", result=BOOL),
+    _row(np.logical_not, lambda x: x.equal(0), "biuf", result=BOOL),
+    # Bits
+    _row(np.bitwise_and, lambda a, b: a & b, "biu"),
+    _row(np.bitwise_or, lambda a, b: a | b, "biu"),
+    _row(np.bitwise_xor, lambda a, b: a ^ b, "biu"),
+    _row(np.invert, lambda x: ~x, "biu"),
+    _row(np.left_shift, exact.left_shift, "iu", cost=3),
+    _row(np.right_shift, exact.right_shift, "iu", cost=3),
+    _row(np.bitwise_count, exact.bitwise_count, "iu", cost=3, result=np.dtype(np.uint8)),
+    # Choices
+    Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, "biuf"),
+    Operator("clip", np.clip, exact.clip, 3, "biuf", cost=4),
+    _row(np.maximum, exact.maximum, "biuf", cost=2),
+    _row(np.minimum, exact.minimum, "biuf", cost=2),
+    _row(np.fmax, exact.fmax, "biuf", cost=2),
+    _row(np.fmin, exact.fmin, "biuf", cost=2),
+    _row(np.sign, exact.sign, "iuf", cost=3),
+    _row(np.heaviside, exact.heaviside, "f", cost=6),
+    # The parts of a float
+    _row(np.floor, exact.rounding("floor"), "biuf"),
+    _row(np.ceil, exact.rounding("ceil"), "biuf"),
+    _row(np.trunc, exact.rounding("trunc"), "biuf"),
+    _row(np.rint, exact.rounding("rint"), "f"),
+    _row(np.isnan, floats.is_nan, "biuf", result=BOOL),
+    _row(np.isinf, floats.is_infinite, "biuf", result=BOOL),
+    _row(np.isfinite, floats.is_finite, "biuf", result=BOOL),
+    _row(np.signbit, floats.sign_bit, "f", result=BOOL),
+    _row(np.copysign, floats.copysign, "f"),
+    _row(np.nextafter, exact.nextafter, "f", cost=12),
+    _row(np.spacing, exact.spacing, "f", cost=3),
 )
 OPERATORS = {row.name: row for row in _ROWS}

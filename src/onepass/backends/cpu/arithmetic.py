@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from onepass.backends.cpu.machine import Processor
+from onepass.formulas import casts
 from onepass.formulas.value import Value
 
 BOOL = np.dtype(bool)
+PORTABLE = Processor("generic", "")
 
 # Each primitive for floats, signed integers, and unsigned integers or bools.
 _PRIMITIVES = {
@@ -27,9 +30,13 @@ _PRIMITIVES = {
     "minimum": ("", "llvm.smin", "llvm.umin"),
     "maximum": ("", "llvm.smax", "llvm.umax"),
     "absolute": ("llvm.fabs", "", ""),
+    "multiply_add": ("llvm.fmuladd", "", ""),
+    "count_ones": ("", "llvm.ctpop", "llvm.ctpop"),
     **{name: ("", name, name) for name in ("and", "or", "xor")},
     **{name: (f"llvm.{name}", "", "") for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign")},
 }
+# The optional primitives, as AVX-512 instructions with their immediate operands.
+_AVX512 = {"scale": ("scalef", ()), "exponent": ("getexp", ()), "mantissa": ("getmant", ("i32 15",))}
 _COMPARISONS = {
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
@@ -40,14 +47,15 @@ _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 @cache
 def llvm_type(dtype: np.dtype[Any], lanes: int = 1) -> str:
+    """float16 is held as an integer: LLVM's `half` brings calls to a support library that this process may lack."""
     bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
-    scalar = {16: "half", 32: "float", 64: "double"}[bits] if dtype.kind == "f" else f"i{bits}"
+    scalar = {16: "i16", 32: "float", 64: "double"}[bits] if dtype.kind == "f" else f"i{bits}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 def type_suffix(dtype: np.dtype[Any], lanes: int = 1) -> str:
     """How the name of an intrinsic spells a type."""
-    scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else llvm_type(dtype)
+    scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" and dtype.itemsize > 2 else llvm_type(dtype)
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
@@ -60,14 +68,16 @@ def _spell(number: Any, dtype: np.dtype[Any]) -> str:
         return str(int(number))
     rounded = dtype.type(number)
     if dtype.itemsize == 2:
-        return f"0xH{rounded.view(np.uint16):04X}"
+        return str(rounded.view(np.int16))
     return f"0x{np.float64(rounded).view(np.uint64):016X}"
 
 
 class Arithmetic(ABC):
     """Straight-line code. A value of one lane is a scalar."""
 
-    def __init__(self) -> None:
+    def __init__(self, processor: Processor = PORTABLE) -> None:
+        """Instructions that only some processors have are used if `processor` has them."""
+        self.processor = processor
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self._numbers = itertools.count()
@@ -116,10 +126,15 @@ class Arithmetic(ABC):
             return self.value(f"fneg {typed(first)}", dtype, lanes) if dtype.kind == "f" else 0 - first
         if name == "absolute" and dtype.kind != "f":
             return first.apply("maximum", -first) if dtype.kind == "i" else first
+        if name in _AVX512:
+            return self._avx512(name, operands)
         instruction = _PRIMITIVES[name][_COLUMN[dtype.kind]]
         if instruction.startswith("llvm."):
             return self.call(f"{instruction}.{type_suffix(dtype, lanes)}", dtype, lanes, *operands)
         return self.value(f"{instruction} {typed(first)}, {operands[1].text}", dtype, lanes)
+
+    def offers(self, name: str, value: Value) -> bool:
+        return name in _AVX512 and value.lanes * value.dtype.itemsize >= 64 and self.processor.has("avx512f")
 
     def compare(self, name: str, left: Value, right: Value) -> Value:
         instruction = _COMPARISONS[name][_COLUMN[left.dtype.kind]]
@@ -130,11 +145,17 @@ class Arithmetic(ABC):
 
     def convert(self, value: Value, dtype: np.dtype[Any]) -> Value:
         source = value.dtype
+        if source == np.float16:
+            return self._from_half(value).astype(dtype)
+        if dtype == np.float16:
+            return self._to_half(value if source.kind == "f" else value.astype(np.float32))
         if dtype.kind == "b":
             return ~value.equal(0)
-        if source.kind == "f" and dtype.kind != "f":
+        if source.kind == "f" and dtype in (np.int32, np.int64):
             # Out of range, the instruction gives poison, which could reach an address.
-            return self.value(f"freeze {typed(self._cast(f'fpto{_sign(dtype)}i', value, dtype))}", dtype, value.lanes)
+            return self.value(f"freeze {typed(self._cast('fptosi', value, dtype))}", dtype, value.lanes)
+        if source.kind == "f" and dtype.kind != "f":
+            return casts.to_integer(value, dtype)
         if dtype.kind == "f":
             resize = "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
             return self._cast(resize if source.kind == "f" else f"{_sign(source)}itofp", value, dtype)
@@ -149,6 +170,14 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def patch(self, usual: Value, rare: Value, slowly: Callable[[], Value]) -> Value: ...
+
+    @abstractmethod
+    def iterate(
+        self, state: Sequence[Value], unfinished: Callable[..., Value], step: Callable[..., Sequence[Value]]
+    ) -> Sequence[Value]: ...
+
+    @abstractmethod
+    def library(self, name: str, *operands: Value) -> Value: ...
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         if scalar.lanes == lanes:
@@ -173,8 +202,42 @@ class Arithmetic(ABC):
             return condition
         return self.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, condition.lanes)}", BOOL, 1, condition)
 
+    def _avx512(self, name: str, operands: Sequence[Value]) -> Value:
+        """LLVM does not split the operands of a target's own intrinsics into registers, so this does."""
+        dtype, lanes = operands[0].dtype, operands[0].lanes
+        if lanes * dtype.itemsize > 64:
+            low, high = (
+                self._avx512(name, [self.shuffle(operand, operand, half) for operand in operands])
+                for half in (range(lanes // 2), range(lanes // 2, lanes))
+            )
+            return self.shuffle(low, high, range(lanes))
+        instruction, immediates = _AVX512[name]
+        type_ = llvm_type(dtype, lanes)
+        every_lane, usual_rounding = f"i{lanes} -1", "i32 4"
+        arguments = [*map(typed, operands), *immediates, f"{type_} zeroinitializer", every_lane, usual_rounding]
+        intrinsic = f"llvm.x86.avx512.mask.{instruction}.{'ps' if dtype == np.float32 else 'pd'}.512"
+        return self.value(self.call_text(intrinsic, type_, arguments), dtype, lanes)
+
+    def _from_half(self, value: Value) -> Value:
+        if not self.processor.has("f16c"):
+            return casts.from_half(value)
+        single, half_type = np.dtype(np.float32), _half_type(value.lanes)
+        half = self.define(f"bitcast {typed(value)} to {half_type}")
+        return self.value(f"fpext {half_type} {half} to {llvm_type(single, value.lanes)}", single, value.lanes)
+
+    def _to_half(self, value: Value) -> Value:
+        if value.dtype != np.float32 or not self.processor.has("f16c"):
+            return casts.to_half(value)
+        dtype, half_type = np.dtype(np.float16), _half_type(value.lanes)
+        half = self.define(f"fptrunc {typed(value)} to {half_type}")
+        return self.value(f"bitcast {half_type} {half} to {llvm_type(dtype, value.lanes)}", dtype, value.lanes)
+
     def _cast(self, instruction: str, value: Value, dtype: np.dtype[Any]) -> Value:
         return self.value(f"{instruction} {typed(value)} to {llvm_type(dtype, value.lanes)}", dtype, value.lanes)
+
+
+def _half_type(lanes: int) -> str:
+    return "half" if lanes == 1 else f"<{lanes} x half>"
 
 
 def _sign(dtype: np.dtype[Any]) -> str:

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from onepass.backends.cpu.arithmetic import Arithmetic, llvm_type, typed
+from onepass.backends.cpu.arithmetic import PORTABLE, Arithmetic, llvm_type, typed
+from onepass.backends.cpu.machine import Processor
 from onepass.formulas.value import Operand, Value
 
 
@@ -41,9 +42,9 @@ class Variable:
 
 
 class Function(Arithmetic):
-    def __init__(self, name: str, signature: str, returns: str = "void") -> None:
+    def __init__(self, name: str, signature: str, returns: str = "void", processor: Processor = PORTABLE) -> None:
         """`signature` is in LLVM's words, such as "ptr %data, i64 %count"."""
-        super().__init__()
+        super().__init__(processor)
         self._header = f"define {returns} @{name}({signature}) #0 {{"
         self._allocations: list[str] = []
         self._labels = (f"block{number}" for number in itertools.count())
@@ -126,6 +127,26 @@ class Function(Arithmetic):
         with self.when(self.call("llvm.expect.i1", bool, 1, self.any(rare), self.constant(False, bool))):
             result.set(rare.select(slowly(), usual))
         return result.get()
+
+    def iterate(
+        self, state: Sequence[Value], unfinished: Callable[..., Value], step: Callable[..., Sequence[Value]]
+    ) -> Sequence[Value]:
+        variables = [self.variable(value) for value in state]
+        with self.while_(lambda: self.any(unfinished(*map(Variable.get, variables)))):
+            for variable, value in zip(variables, step(*map(Variable.get, variables)), strict=True):
+                variable.set(value)
+        return [variable.get() for variable in variables]
+
+    def library(self, name: str, *operands: Value) -> Value:
+        dtype, lanes = operands[0].dtype, operands[0].lanes
+        slots = [self.allocate(llvm_type(dtype, lanes)) for _ in operands]
+        for slot, operand in zip(slots, operands, strict=True):
+            self.store(slot, operand)
+        with self.count(self.constant(0, np.int64), self.constant(lanes, np.int64)) as lane:
+            places = [self.advance(slot, lane, dtype) for slot in slots]
+            arguments = [self.load(place, dtype) for place in places]
+            self.store(places[0], self.call(f"{name}f" if dtype == np.float32 else name, dtype, 1, *arguments))
+        return self.load(slots[0], dtype, lanes)
 
     def _enter(self, label: str) -> None:
         self.emit(f"br label %{label}")
