@@ -1,0 +1,67 @@
+"""Runs the chunks of a compiled phase on a pool of threads.
+
+A phase is `void phase(ptr buffers, ptr parameters, i64 chunk, i64 worker)`. `buffers` holds the arrays' data pointers.
+`worker` is less than the job's thread count, and differs among the chunks of one launch that run at the same time.
+"""
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Callable
+from functools import cache
+
+from onepass.runtime import limits, native, threads_code
+
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def available_threads() -> int:
+    """One for each core that the process may use, unless OMP_NUM_THREADS asks for fewer."""
+    cores = limits.usable_cores()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+
+
+def job(address: int, chunks: int, threads: int, parameters: bytes, *, interruptible: bool = True) -> bytes:
+    """What `launch` needs to run a phase. The parameters come last, so more may be appended.
+
+    An interruptible job lets signal handlers run between chunks, and skips the remaining chunks if one raises.
+    """
+    if not 0 <= chunks <= threads_code.MOST_CHUNKS:
+        raise ValueError(f"a job has at most {threads_code.MOST_CHUNKS} chunks, not {chunks}")
+    threads = max(1, min(threads, chunks, threads_code.MOST_THREADS))
+    return struct.pack("4q", address, chunks, threads, interruptible) + parameters
+
+
+@cache
+def launcher() -> Callable[..., None]:
+    """The builtin `launch(job, *arrays)`, which returns when every chunk is done and its stores are visible.
+
+    It starts the workers that it lacks, so a job needs no preparation, even in a forked child.
+    """
+    pool = native.permanent_memory(threads_code.POOL_BYTES)
+
+    def reset() -> None:
+        ctypes.memset(pool, 0, threads_code.POOL_BYTES)
+        native.word_at(pool + threads_code.MAIN_THREAD).value = threading.main_thread().ident or 0
+
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    code = native.permanent_code(*threads_code.routines(pool))
+    definition = _MethodDefinition(b"launch", code.address("launch"), _METH_FASTCALL)
+    native.keep_forever(definition)
+    new_builtin = native.python_function(
+        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    launch: Callable[..., None] = new_builtin(ctypes.addressof(definition), None, None)
+    return launch
