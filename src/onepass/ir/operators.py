@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.formulas import division, exact, floats
+from onepass.formulas import division, error_function, exact, exponential, floats, logarithm, powers, trigonometric
 from onepass.formulas.value import Value
 
 BOOL = np.dtype(bool)
@@ -41,6 +42,12 @@ class Operator:
 
 def _row(ufunc: np.ufunc, formula: Callable[..., Value], kinds: str, cost: int = 1, result: Any = None) -> Operator:
     return Operator(ufunc.__name__, ufunc, formula, ufunc.nin, kinds, cost, result)
+
+
+def _special(function: Callable[[float], float], formula: Callable[..., Value], cost: int) -> Operator:
+    """One of SciPy's functions. Python's own gives its meaning, so that SciPy need not be installed."""
+    on_arrays = np.vectorize(function, otypes=[np.float64])
+    return Operator(function.__name__, lambda x: on_arrays(x).astype(x.dtype), formula, 1, "f", cost)
 
 
 @cache
@@ -111,5 +118,34 @@ _ROWS = (
     _row(np.copysign, floats.copysign, "f"),
     _row(np.nextafter, exact.nextafter, "f", cost=12),
     _row(np.spacing, exact.spacing, "f", cost=3),
+    # Math functions, which are within 4 ulp. The rows above, and integer powers, are exact.
+    _row(np.exp, exponential.exp, "f", cost=16),
+    _row(np.exp2, exponential.exp2, "f", cost=15),
+    _row(np.expm1, exponential.expm1, "f", cost=22),
+    _row(np.sinh, exponential.sinh, "f", cost=36),
+    _row(np.cosh, exponential.cosh, "f", cost=26),
+    _row(np.tanh, exponential.tanh, "f", cost=28),
+    _row(np.log, logarithm.log, "f", cost=20),
+    _row(np.log2, logarithm.log2, "f", cost=20),
+    _row(np.log10, logarithm.log10, "f", cost=22),
+    _row(np.log1p, logarithm.log1p, "f", cost=34),
+    _row(np.logaddexp, logarithm.logaddexp, "f", cost=56),
+    _row(np.logaddexp2, logarithm.logaddexp2, "f", cost=56),
+    _row(np.arcsinh, logarithm.arcsinh, "f", cost=58),
+    _row(np.arccosh, logarithm.arccosh, "f", cost=50),
+    _row(np.arctanh, logarithm.arctanh, "f", cost=46),
+    _row(np.sin, trigonometric.sin, "f", cost=20),
+    _row(np.cos, trigonometric.cos, "f", cost=22),
+    _row(np.tan, trigonometric.tan, "f", cost=28),
+    _row(np.arcsin, trigonometric.arcsin, "f", cost=26),
+    _row(np.arccos, trigonometric.arccos, "f", cost=28),
+    _row(np.arctan, trigonometric.arctan, "f", cost=28),
+    _row(np.arctan2, trigonometric.arctan2, "f", cost=36),
+    _row(np.power, powers.power, "iuf", cost=80),
+    Operator("float_power", np.power, powers.power, 2, "f", cost=80),
+    _row(np.cbrt, powers.cbrt, "f", cost=40),
+    _row(np.hypot, powers.hypot, "f", cost=26),
+    _special(math.erf, error_function.erf, cost=30),
+    _special(math.erfc, error_function.erfc, cost=52),
 )
 OPERATORS = {row.name: row for row in _ROWS}
