@@ -103,6 +103,6 @@ def word_at(address: int) -> ctypes.c_int64:
 def permanent_code(*routines: Routine) -> Code:
     for routine in routines:
         routine.emit("ret i64 0")
-    code = Code(module_text(routines), host())
+    code = Code(module_text(routines), host(), level=0)  # A first call waits for this, and none of it is hot.
     keep_forever(code)
     return code

@@ -33,12 +33,13 @@ def host() -> Processor:
 class Code:
     """Machine code, which stays in memory for as long as this object does."""
 
-    def __init__(self, text: str, processor: Processor) -> None:
+    def __init__(self, text: str, processor: Processor, *, level: int = 2) -> None:
+        """`level` is the code generator's -O."""
         with _lock:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             target = llvm.Target.from_default_triple()
-            machine = target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+            machine = target.create_target_machine(processor.name, processor.features, opt=level, jit=True)
             module = llvm.parse_assembly(text)
             module.verify()
             # Lowering has already hoisted and shared what it can, so the costly middle end is left out.
