@@ -41,7 +41,7 @@ class Loop:
 
     def __call__(self, *arrays):
         size = arrays[0].size
-        padded = [np.pad(array, (0, -size % self.lanes)) for array in arrays]
+        padded = [np.concatenate([array, np.zeros(-size % self.lanes, array.dtype)]) for array in arrays]
         result = np.empty(padded[0].size, self.dtype)
         self.function(result.size, *(array.ctypes.data for array in (result, *padded)))
         return result[:size]

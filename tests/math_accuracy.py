@@ -5,8 +5,9 @@ import sys
 import mpmath
 import numpy as np
 import scipy.special
-from formula_loops import PROCESSORS, any_bits, run
+from formula_loops import PROCESSORS, Loop, any_bits, run
 
+from onepass.formulas.floats import at_least, at_most, bits, is_nan
 from onepass.ir.operators import OPERATORS
 
 # The width of the part of each domain where the function does the most: polynomials change, or results overflow.
@@ -90,15 +91,34 @@ def worst_errors(name, dtype, size, targets):
             yield float(errors.max()), [operand[errors.argmax()] for operand in operands]
 
 
-def main(size, names):
-    print("| Function | float32 | float64 | float32, no FMA | float64, no FMA |\n|---|---|---|---|---|")
-    for name in names or sorted(FUNCTIONS):
+def worst_of_every_float32(name):
+    """The float64 formula gives the true values, so that the whole comparison runs as generated code."""
+    formula, info = OPERATORS[name].formula, np.finfo(np.float32)
+
+    def error(x):
+        if name in ("sin", "cos", "tan"):
+            x = (abs(x) > 2.0**17).select(0, x)  # The rest is the C library's work.
+        both = formula(x).astype(np.float64), formula(x.astype(np.float64))
+        actual, true = (at_least(at_most(value, 2.0**128), -(2.0**128)) for value in both)
+        size = at_least(at_most(abs(true), info.max), info.tiny)
+        ulp = (bits(size) & bits(size.like(np.inf))).view(np.float64) * info.eps
+        return (is_nan(actual) & is_nan(true)).select(0, abs(actual - true) / ulp).astype(np.float32)
+
+    loop, block = Loop(error, [np.dtype(np.float32)], 32), np.arange(2**16, dtype=np.uint32)
+    return np.max([loop((block + start).view(np.float32)).max() for start in range(0, 2**32, block.size)])
+
+
+def main():
+    print("| Function | every float32 | float32 | float64 | float32, no FMA | float64, no FMA |")
+    print("|---|---|---|---|---|---|")
+    for name in sys.argv[1:] or sorted(FUNCTIONS):
         single, double = (
-            [error for error, _ in worst_errors(name, dtype, size, [("host", 16), ("baseline", 4)])]
+            [error for error, _ in worst_errors(name, dtype, 200_000, [("host", 16), ("baseline", 4)])]
             for dtype in (np.float32, np.float64)
         )
-        print(f"| `{name}` | {single[0]:.2f} | {double[0]:.2f} | {single[1]:.2f} | {double[1]:.2f} |")
+        every = f"{worst_of_every_float32(name):.2f}" if OPERATORS[name].arity == 1 else ""
+        print(f"| `{name}` | {every} | {single[0]:.2f} | {double[0]:.2f} | {single[1]:.2f} | {double[1]:.2f} |")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main()

@@ -36,15 +36,15 @@ def test_special_values_are_numpys(name, dtype):
     magnitudes = np.array([0, 0.5, 1, 2, 2.5, 3, 2000, np.inf, np.nan, *edges], dtype)
     operands = combinations(np.concatenate([magnitudes, -magnitudes]), OPERATORS[name].arity)
     expected = OPERATORS[name].reference(*operands)
+    # Where the terms of logaddexp cancel, what is left is rounding error, in NumPy too.
+    cancels = name.startswith("logaddexp") & (np.max(operands, axis=0) < -0.25) & (abs(expected) < 0.25)
+    operands, expected = [operand[~cancels] for operand in operands], expected[~cancels]
     numbers = ~np.isnan(expected)
-    # Where logaddexp cancels, its error is relative to its terms.
-    slack = 4 * (info.eps if name.startswith("logaddexp") else info.smallest_subnormal)
     for actual in results(name, *operands):
         assert actual.dtype == expected.dtype
-        np.testing.assert_allclose(actual, expected, rtol=5 * info.eps, atol=slack)
+        np.testing.assert_allclose(actual, expected, rtol=5 * info.eps, atol=info.smallest_subnormal)
         np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
-        if not name.startswith("logaddexp"):
-            np.testing.assert_array_equal(actual[expected == 0], 0)
+        np.testing.assert_array_equal(actual[expected == 0], 0)
 
 
 def exact_cases(dtype):

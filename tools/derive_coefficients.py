@@ -5,7 +5,7 @@ Run it as `python tools/derive_coefficients.py`. Each polynomial is the minimax 
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mpmath as mp
@@ -28,6 +28,8 @@ class Fit:
     """For each dtype, the number of terms and the interval."""
     starts_with_one: bool = False
     """Whether the constant term is exactly 1."""
+    reaches: mp.mpf | None = None
+    """A point where the result must not fall short, such as the peak of the sine, which is then cut back to 1."""
 
 
 def sizes(low: float, high: float, **terms: int) -> dict[str, tuple[int, float, float]]:
@@ -94,7 +96,10 @@ FITS = (
         sizes(0, 0.04, float64=5),
     ),
     Fit("CBRT", "cbrt(w), as a first guess", mp.cbrt, lambda w: 1 / mp.cbrt(w), sizes(0.375, 3, float32=5, float64=5)),
-    relative("SIN", "sin(r) / r, in r**2", lambda z: mp.sinc(mp.sqrt(z)), 0, 1.575**2, float32=5, float64=9),
+    replace(
+        relative("SIN", "sin(r) / r, in r**2", lambda z: mp.sinc(mp.sqrt(z)), 0, 1.58**2, float32=5, float64=9),
+        reaches=(mp.pi / 2) ** 2,
+    ),
     relative(
         "COT", "r / tan(r), in r**2", lambda z: mp.sqrt(z) * mp.cot(mp.sqrt(z)), 0, 0.79**2, float32=5, float64=10
     ),
@@ -155,6 +160,14 @@ def alternating_peaks(errors: list[mp.mpf], count: int) -> list[int]:
     return peaks
 
 
+def rounded(fit: Fit, coefficients: list[mp.mpf], dtype: str) -> np.ndarray:
+    result = np.array(coefficients, dtype)
+    if fit.reaches is not None:
+        wanted = fit.target(fit.reaches) * (1 + mp.mpf(float(np.finfo(dtype).eps)) / 4)
+        result[-1] += float((wanted - horner(result.tolist(), fit.reaches)) / fit.reaches ** (len(result) - 1))
+    return result
+
+
 def polynomial_lines(fit: Fit) -> Iterator[str]:
     yield f"# {fit.meaning}"
     yield f"{fit.name} = {{"
@@ -162,7 +175,7 @@ def polynomial_lines(fit: Fit) -> Iterator[str]:
     for dtype, (terms, low, high) in fit.sizes.items():
         coefficients, error = minimax(lambda x: fit.target(x) - fixed, fit.weight, range(fixed, terms), low, high)
         yield f'    "{dtype}": (  # On [{low:.4g}, {high:.4g}], within {float(error):.1e}'
-        yield from (f"        {np.dtype(dtype).type(float(c))!s}," for c in [1] * fixed + coefficients)
+        yield from (f"        {coefficient!s}," for coefficient in rounded(fit, [1] * fixed + coefficients, dtype))
         yield "    ),"
     yield "}"
 

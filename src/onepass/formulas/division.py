@@ -82,12 +82,15 @@ def _small_quotient(a: Value, b: Value) -> Value:
     rounds to its floor despite the error of the reciprocal.
     """
     inverse = _reciprocal(b)
-    centred = multiply_add(a, inverse, multiply_add(abs(inverse), 0.5, -0.5))
-    return bits(centred + rounder(a)) - bits(a.like(rounder(a)))
+    return _small_to_integer(multiply_add(a, inverse, multiply_add(abs(inverse), 0.5, -0.5)))
+
+
+def _small_to_integer(x: Value) -> Value:
+    """The nearest one. Before AVX-512, x86 has no instruction for this in 64 bits, nor for the way back."""
+    return bits(x + rounder(x)) - bits(x.like(rounder(x)))
 
 
 def _small_to_float(n: Value) -> Value:
-    """Before AVX-512, x86 has no instruction for this."""
     real = n.view(np.float64)
     return (bits(n) + bits(real.like(rounder(real)))).view(np.float64) - rounder(real)
 
@@ -106,10 +109,12 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
     """For a scalar, or a vector of uint64."""
     if a.lanes == 1:
         return b.equal(0).select(0, a.apply("divide", b.apply("maximum", 1)))
-    # Each estimate has 49 good bits and is never too large, so two of them leave the quotient at most one short.
+    # An estimate has 49 good bits and is never too large. The first gives the top of the quotient, and the second
+    # leaves it at most one short.
     inverse = _reciprocal(b.astype(np.float64), 1 - 2.0**-50)
     quotient, rest = a.like(0), a
-    for _ in range(2):
-        estimate = (rest.astype(np.float64) * inverse).astype(np.uint64)
+    for shift in (14, 0):
+        whole = (rest.astype(np.float64) * (inverse * 2.0**-shift)).apply("floor")
+        estimate = unsigned(_small_to_integer(whole)) << shift
         quotient, rest = quotient + estimate, rest - estimate * b
     return (rest > b - 1).select(quotient + 1, quotient)

@@ -17,10 +17,12 @@ def erfc(x: Value) -> Value:
     magnitude = at_most(abs(x), by_precision(x, 10.25, 27.4))
     # (x - 3) / (x + 3), in a form that is more accurate near zero.
     excess = polynomial(multiply_add(magnitude / (magnitude + 3), 2, -1), coefficients.ERFC)
-    square = magnitude * magnitude
+    square, doubled = magnitude * magnitude, magnitude + magnitude
+    divisor = doubled + 1
+    inverse = 1 / divisor
+    # The rounding errors of the square and of the inverse are put back through the exponent.
+    shortfall = multiply_add(inverse, (divisor - 1) - doubled, fma(-inverse, divisor, 1))
     n, r = exponential.reduce(-square)
-    # exp magnifies the rounding error of the square, so that is put back.
-    growth = exponential.small_expm1(r - fma(magnitude, magnitude, -square))
-    excess = multiply_add(excess, growth, excess) + growth
-    tail = scale((excess + 1) / multiply_add(magnitude, 2, 1), n)
+    growth = exponential.small_expm1(r + (shortfall - fma(magnitude, magnitude, -square)))
+    tail = scale(multiply_add(inverse, multiply_add(excess, growth, excess) + growth, inverse), n)
     return (x < 0).select(2 - tail, tail)

@@ -57,11 +57,11 @@ def spacing(x: Value) -> Value:
 
 
 def radians(x: Value) -> Value:
-    return x * (x.dtype.type(math.pi) / 180)
+    return x * float(x.dtype.type(math.pi) / 180)
 
 
 def degrees(x: Value) -> Value:
-    return x * (180 / x.dtype.type(math.pi))
+    return x * float(180 / x.dtype.type(math.pi))
 
 
 def left_shift(x: Value, count: Value) -> Value:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from onepass.formulas import coefficients
+from onepass.formulas import coefficients, exponential
 from onepass.formulas.exact import maximum
-from onepass.formulas.exponential import LN_2, exp, exp2
-from onepass.formulas.floats import copysign, is_nan, multiply_add, polynomial, split, sqrt
+from onepass.formulas.exponential import LN_2
+from onepass.formulas.floats import copysign, is_nan, multiply_add, polynomial, scale, split, sqrt
 from onepass.formulas.value import Value
 
 _HUGE = 2.0**30
@@ -54,11 +54,18 @@ def arctanh(x: Value) -> Value:
 
 
 def logaddexp(a: Value, b: Value) -> Value:
-    return maximum(a, b) + log1p(exp(-_distance(a, b)))
+    n, r = exponential.reduce(exponential.clamp(-_distance(a, b), LN_2))
+    return maximum(a, b) + _softplus(n, r)
 
 
 def logaddexp2(a: Value, b: Value) -> Value:
-    return multiply_add(log1p(exp2(-_distance(a, b))), 1 / LN_2, maximum(a, b))
+    n, r = exponential.reduce_base_2(exponential.clamp(-_distance(a, b), 1))
+    return maximum(a, b) + _softplus(n, r * LN_2) * (1 / LN_2)
+
+
+def _softplus(n: Value, r: Value) -> Value:
+    """log(1 + 2**n * exp(r)). The errors of two functions add up here, so it takes the longer polynomial of expm1."""
+    return log1p(scale(exponential.small_expm1(r) + 1, n))
 
 
 def _distance(a: Value, b: Value) -> Value:

@@ -142,6 +142,7 @@ _ROWS = (
     _row(np.arctan, trigonometric.arctan, "f", cost=28),
     _row(np.arctan2, trigonometric.arctan2, "f", cost=36),
     _row(np.power, powers.power, "iuf", cost=80),
+    # This differs from power only in how NumPy promotes its operands.
     Operator("float_power", np.power, powers.power, 2, "f", cost=80),
     _row(np.cbrt, powers.cbrt, "f", cost=40),
     _row(np.hypot, powers.hypot, "f", cost=26),
