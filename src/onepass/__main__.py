@@ -1,0 +1,5 @@
+"""`python -m onepass`."""
+
+from onepass.cli import main
+
+raise SystemExit(main())
