@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from subprocesses import in_fork, run_alone
 
 from onepass.runtime import buffers
 from onepass.runtime.buffers import Pool, allocator
-from subprocesses import in_fork, run_alone
 
 MB = 1 << 20
 

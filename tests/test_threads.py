@@ -10,11 +10,11 @@ from functools import cache
 
 import numpy as np
 import pytest
+from subprocesses import in_fork, run_alone
 
 from onepass.backends.cpu.machine import Code, host
 from onepass.runtime import limits
 from onepass.runtime.threads import available_threads, job, launcher
-from subprocesses import in_fork, run_alone
 
 # mark(runs, workers, scratch): sleeps for its first parameter, in microseconds, if that is not 0. It then adds its
 # second parameter to runs[chunk], and notes the worker, or -1 if another chunk had the worker's scratch meanwhile.
