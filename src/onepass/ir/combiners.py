@@ -2,19 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
 from onepass.ir import build
-from onepass.ir.nodes import Combiner, DType, Node
-from onepass.ir.operators import OPERATORS
+from onepass.ir.graph import ancestry
+from onepass.ir.nodes import Combiner, DType, Map, Node
+from onepass.ir.operators import OPERATORS, Operator
 
+T = TypeVar("T")
 Fields = Sequence[Node]
 
 
-def combiner(name: str, identity: Fields, combine: Callable[[Fields, Fields], Fields]) -> Combiner:
+def combiner(name: str, identity: Fields, formula: Callable[[Fields, Fields], Fields]) -> Combiner:
     left, right = (tuple(build.array(field.dtype, (), ()) for field in identity) for _ in range(2))
-    return Combiner(name, tuple(identity), left, right, tuple(combine(left, right)))
+    return Combiner(name, tuple(identity), left, right, tuple(formula(left, right)))
+
+
+def combine(
+    combiner: Combiner, left: Sequence[T], right: Sequence[T], apply: Callable[[Operator, Sequence[T]], T]
+) -> list[T]:
+    """Run a combiner on any kind of value, given how to apply an operator to that kind."""
+    values = dict(zip(combiner.left + combiner.right, [*left, *right], strict=True))
+    for node in ancestry(combiner.result):
+        if isinstance(node.kind, Map):
+            values[node] = apply(node.kind.operator, [values[x] for x in node.inputs])
+    return [values[node] for node in combiner.result]
 
 
 @cache
@@ -28,7 +42,7 @@ def first_extreme(name: str, dtype: DType) -> Combiner:
     """(value, index) of the first "maximum" or "minimum". A NaN beats every number."""
     beats = {"maximum": "greater", "minimum": "less"}[name]
 
-    def combine(left: Fields, right: Fields) -> Fields:
+    def formula(left: Fields, right: Fields) -> Fields:
         (a, i), (b, j) = left, right
         earlier = _apply("less", j, i)
         wins = _apply("bitwise_or", _apply(beats, b, a), _apply("bitwise_and", _apply("equal", b, a), earlier))
@@ -37,7 +51,7 @@ def first_extreme(name: str, dtype: DType) -> Combiner:
             wins = _apply("bitwise_or", wins, _apply("bitwise_and", _apply("not_equal", b, b), first_nan))
         return _apply("where", wins, b, a), _apply("where", wins, j, i)
 
-    return combiner(f"arg{name[:3]}", [_identity(name, dtype), build.literal(2**63 - 1, np.int64)], combine)
+    return combiner(f"arg{name[:3]}", [_identity(name, dtype), build.literal(2**63 - 1, np.int64)], formula)
 
 
 def _apply(name: str, *operands: Node) -> Node:

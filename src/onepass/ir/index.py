@@ -156,6 +156,12 @@ class Within:
         return f"0 <= {self.index} < {self.extent}"
 
 
+def within(index: Index, extent: int) -> Within:
+    if isinstance(atom := index.atom, Quotient):
+        return Within(atom.dividend, extent * atom.divisor)
+    return Within(index, extent)
+
+
 def axes_for(shape: Sequence[int], first: int = 0) -> tuple[Axis, ...]:
     return tuple(Axis(number, extent) for number, extent in enumerate(shape, first))
 
@@ -173,6 +179,12 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[dimension + 1 :]) for dimension in range(len(shape)))
 
 
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """Strides with no gaps, for dimensions that lie in memory in `order`, slowest first."""
+    strides = row_major_strides([shape[dimension] for dimension in order])
+    return tuple(strides[order.index(dimension)] for dimension in range(len(shape)))
+
+
 def flatten(position: Position, strides: Sequence[int]) -> Index:
     return _recombined(_linear(zip(position, strides, strict=True)))
 
@@ -183,13 +195,15 @@ def unflatten(flat: Index, shape: Sequence[int]) -> Position:
     return (*digits[:1], *(digit % extent for digit, extent in zip(digits[1:], shape[1:], strict=True)))
 
 
-def linear_sums(indices: Iterable[Index]) -> Iterator[Index]:
+def linear_sums(indices: Iterable[Index], lookups: bool = True) -> Iterator[Index]:
     """These indices, and all that are nested in their atoms."""
     for index in indices:
         yield index
         for atom, _ in index.terms:
-            if not isinstance(atom, Axis):
-                yield from linear_sums(atom.position if isinstance(atom, Lookup) else [atom.dividend])
+            if isinstance(atom, Quotient | Remainder):
+                yield from linear_sums([atom.dividend], lookups)
+            elif lookups and isinstance(atom, Lookup):
+                yield from linear_sums(atom.position)
 
 
 def axes_in(indices: Iterable[Index]) -> frozenset[Axis]:

@@ -69,6 +69,9 @@ class Function(Arithmetic):
         step = f"i64 {count}" if isinstance(count, int) else typed(count)
         return Pointer(self.define(f"getelementptr {_stored_type(np.dtype(dtype))}, ptr {pointer.text}, {step}"))
 
+    def address_of(self, pointer: Pointer) -> Value:
+        return self.value(f"ptrtoint ptr {pointer.text} to i64", np.dtype(np.int64), 1)
+
     def load_pointer(self, pointer: Pointer) -> Pointer:
         return Pointer(self.define(f"load ptr, ptr {pointer.text}"))
 

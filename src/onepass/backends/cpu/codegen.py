@@ -1,0 +1,180 @@
+"""Prints a routine of tile SSA as LLVM IR, with explicit vectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onepass.backends.cpu.builder import Function, Pointer, Variable, module_text
+from onepass.backends.cpu.machine import Processor
+from onepass.backends.cpu.memory import Access
+from onepass.backends.cpu.tiles import Place, Tiles
+from onepass.formulas.value import Value
+from onepass.ir.combiners import combine
+from onepass.ir.nodes import Combiner
+from onepass.lower import ssa
+
+ENTRY = "phase"
+INDEX = np.dtype(np.int64)
+
+
+def llvm_text(routine: ssa.Routine, processor: Processor) -> str:
+    function = Function(ENTRY, "ptr %buffers, ptr %arguments, i64 %chunk, i64 %worker", processor=processor)
+    _Printer(function, routine).block(routine.body)
+    function.emit("ret void")
+    return module_text([function])
+
+
+class _Printer:
+    def __init__(self, function: Function, routine: ssa.Routine) -> None:
+        self._function, self._routine = function, routine
+        self._tiles = Tiles(function, routine.tile_axes)
+        self._accumulators: dict[tuple[int, ...], Variable] = {}
+        self._pointers = [self._buffer(number, buffer) for number, buffer in enumerate(routine.buffers)]
+
+    def block(self, block: ssa.Block) -> None:
+        for instruction in block:
+            self._instruction(instruction)
+
+    def _buffer(self, number: int, buffer: ssa.Buffer) -> Pointer:
+        function = self._function
+        pointer = function.load_pointer(function.advance(Pointer("%buffers"), number, np.intp))
+        if not buffer.is_scratch:
+            return pointer
+        return function.advance(pointer, -function.address_of(pointer) & (ssa.SCRATCH_ALIGNMENT - 1), np.uint8)
+
+    def _instruction(self, instruction: ssa.Instruction) -> None:
+        function, tiles = self._function, self._tiles
+        match instruction:
+            case ssa.Apply(result, operator, operands):
+                lanes = tiles.lanes(result.axes)
+                for place in tiles.places(result.axes):
+                    tiles.set(result, place, operator.formula(*[tiles.get(x, place, lanes) for x in operands]))
+            case ssa.Argument(result, slot):
+                word = function.advance(Pointer("%arguments"), slot, INDEX)
+                stored = np.uint8 if result.dtype.kind == "b" else result.dtype
+                tiles.set(result, {}, function.load(word, stored).astype(result.dtype))
+            case ssa.Constant(result, bits):
+                tiles.set(result, {}, function.constant(np.frombuffer(bits, result.dtype)[0], result.dtype))
+            case ssa.Coordinate(result, name):
+                tiles.set(result, {}, function.argument(name, INDEX))
+            case ssa.Spread(result, axis, start):
+                lanes = tiles.lanes([axis])
+                for place in tiles.places([axis]):
+                    step = place[axis] if place else function.vector(range(lanes), INDEX)
+                    tiles.set(result, place, tiles.get(start, lanes=lanes) + step)
+            case ssa.Below(result, _, limit):
+                self._below(result, tiles.get(limit))
+            case ssa.Load(result, address, masks):
+                access = self._access(address, masks, result.axes)
+                for place, value in zip(access.places, access.load(result.dtype), strict=True):
+                    tiles.set(result, place, value)
+            case ssa.Store(address, value, masks, streaming):
+                access = self._access(address, masks, address.axes)
+                values = [tiles.get(value, place, access.lanes) for place in access.places]
+                access.store(values, tiles.get(streaming) if streaming else None)
+            case ssa.Declare(accumulator, value):
+                for place in tiles.places(accumulator.axes):
+                    initial = tiles.get(value, place, tiles.lanes(accumulator.axes))
+                    self._accumulators[tiles.key(accumulator, place)] = function.variable(initial)
+            case ssa.Read(result, accumulator):
+                for place in tiles.places(result.axes):
+                    whole = self._accumulators[tiles.key(accumulator, place)].get()
+                    tiles.set(result, place, tiles.slice(whole, 0, tiles.lanes(result.axes)))
+            case ssa.Assign(accumulator, value):
+                for place in tiles.places(accumulator.axes):
+                    self._assign(accumulator, place, tiles.get(value, place, tiles.lanes(accumulator.axes)))
+            case ssa.ReduceLanes():
+                self._reduce(instruction)
+            case ssa.Loop():
+                self._loop(instruction)
+            case ssa.Overlay():
+                self._overlay(instruction)
+
+    def _access(self, address: ssa.Address, masks: Sequence[ssa.Tile], axes: Sequence[int]) -> Access:
+        dtype = self._routine.buffers[address.buffer].dtype
+        return Access(self._tiles, self._pointers[address.buffer], dtype, address, masks, axes)
+
+    def _below(self, result: ssa.Tile, limit: Value) -> None:
+        function, tiles, [axis] = self._function, self._tiles, result.axes
+        if (lanes := tiles.lanes([axis])) == 1:
+            for place in tiles.places([axis]):
+                tiles.set(result, place, limit > place[axis])
+            return
+        counter = np.dtype(f"u{max(1, min(8, function.processor.vector_bytes // lanes))}")
+        count = limit.apply("maximum", 0).apply("minimum", lanes).astype(counter)
+        tiles.set(result, {}, function.vector(range(lanes), counter) < function.splat(count, lanes))
+
+    def _assign(self, accumulator: ssa.Tile, place: Place, value: Value) -> None:
+        variable = self._accumulators[self._tiles.key(accumulator, place)]
+        whole = variable.get()
+        if value.lanes < whole.lanes:
+            widened = self._function.shuffle(value, value, [lane % value.lanes for lane in range(whole.lanes)])
+            picks = [lane if lane < value.lanes else lane + whole.lanes for lane in range(whole.lanes)]
+            value = self._function.shuffle(widened, whole, picks)
+        variable.set(value)
+
+    def _reduce(self, instruction: ssa.ReduceLanes) -> None:
+        tiles, combiner, kept = self._tiles, instruction.combiner, instruction.results[0].axes
+        lanes = tiles.lanes([*kept, *instruction.axes])
+        for place in tiles.places(kept):
+            terms = [
+                [tiles.get(operand, {**place, **other}, lanes) for operand in instruction.operands]
+                for other in tiles.places(instruction.axes)
+            ]
+            total, *rest = terms
+            for term in rest:
+                total = _combined(combiner, total, term)
+            while (half := total[0].lanes // 2) >= tiles.lanes(kept):
+                total = _combined(
+                    combiner, *([tiles.slice(field, first, half) for field in total] for first in (0, half))
+                )
+            for result, field in zip(instruction.results, total, strict=True):
+                tiles.set(result, place, field)
+
+    def _loop(self, loop: ssa.Loop) -> None:
+        """Whole tiles need no mask. What is left takes the narrowest steps that the axis allows."""
+        tiles = self._tiles
+        start, stop = tiles.get(loop.start), tiles.get(loop.stop)
+        if loop.mask is None:
+            self._steps(loop, start, stop, loop.step)
+            return
+        [axis] = loop.mask.axes
+        narrow = tiles.axes[axis].lanes
+        if loop.step > narrow:
+            end_of_whole = stop - ((stop - start) & (loop.step - 1))
+            self._steps(loop, start, end_of_whole, loop.step)
+            start = end_of_whole
+        tiles.sizes[axis] = narrow
+        self._steps(loop, start, stop, narrow, masked=narrow > 1)
+        tiles.sizes[axis] = loop.step
+
+    def _steps(self, loop: ssa.Loop, start: Value, stop: Value, step: int, masked: bool = False) -> None:
+        function, tiles = self._function, self._tiles
+        with function.count(start, stop, step) as index:
+            tiles.set(loop.index, {}, index)
+            if loop.mask and masked:
+                tiles.all_true.discard(loop.mask)
+                self._below(loop.mask, stop - index)
+            elif loop.mask:
+                tiles.all_true.add(loop.mask)
+                for place in tiles.places(loop.mask.axes):
+                    tiles.set(loop.mask, place, function.constant(True, bool, tiles.lanes(loop.mask.axes)))
+            self.block(loop.body)
+
+    def _overlay(self, overlay: ssa.Overlay) -> None:
+        function, tiles, condition = self._function, self._tiles, overlay.condition
+        places, lanes = tiles.places(overlay.result.axes), tiles.lanes(overlay.result.axes)
+        results = [function.variable(tiles.get(overlay.base, place, lanes)) for place in places]
+        wanted, *others = (tiles.get(condition, place) for place in tiles.places(condition.axes))
+        with function.when(function.any(sum(others, wanted))):
+            self.block(overlay.body)
+            for place, result in zip(places, results, strict=True):
+                result.set(
+                    tiles.get(condition, place, lanes).select(tiles.get(overlay.part, place, lanes), result.get())
+                )
+        for place, result in zip(places, results, strict=True):
+            tiles.set(overlay.result, place, result.get())
+
+
+def _combined(combiner: Combiner, left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
+    return combine(combiner, left, right, lambda operator, operands: operator.formula(*operands))

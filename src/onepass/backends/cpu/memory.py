@@ -1,0 +1,264 @@
+"""Loads and stores of tiles. Contiguous, interleaved and transposed ones use whole vectors; the rest gather."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+
+from onepass.backends.cpu.arithmetic import llvm_type, type_suffix, typed
+from onepass.backends.cpu.builder import Pointer
+from onepass.backends.cpu.tiles import Place, Tiles
+from onepass.formulas.value import Value
+from onepass.ir.nodes import DType
+from onepass.lower.ssa import Address, Tile
+
+CACHE_LINE = 64
+
+
+class Access:
+    """One load or store. Its values are listed in the order of `places`."""
+
+    def __init__(
+        self, tiles: Tiles, base: Pointer, dtype: DType, address: Address, masks: Sequence[Tile], axes: Sequence[int]
+    ) -> None:
+        self.places, self.lanes = tiles.places(axes), tiles.lanes(axes)
+        self._tiles, self._function, self._base, self._address = tiles, tiles.function, base, address
+        self._dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
+        self._masks = [mask for mask in masks if mask not in tiles.all_true]
+        self._strides = dict(address.strides)
+        self._vector = tiles.vector_axis(axes)
+        self._is_regular = self._vector not in address.offset.axes
+        self._stride = 1 if self._vector is None else self._strides.get(self._vector, 0)
+        self._is_contiguous = self._is_regular and self._stride in (1, -1)
+
+    def load(self, dtype: DType) -> list[Value]:
+        if not self._has_quick_way():
+            values = self._load_masked()
+        elif not self._masks:
+            values = self._load_whole()
+        else:
+            results = [self._function.variable(self._zero()) for _ in self.places]
+
+            def keep(loaded: Sequence[Value]) -> None:
+                for result, value in zip(results, loaded, strict=True):
+                    result.set(value)
+
+            self._function.branch(self._is_whole(), lambda: keep(self._load_whole()), lambda: keep(self._load_masked()))
+            values = [result.get() for result in results]
+        return [value.astype(dtype) for value in values]
+
+    def store(self, values: Sequence[Value], streaming: Value | None) -> None:
+        values = [value.astype(self._dtype) for value in values]
+        if self._stride != 1 or self.lanes * self._dtype.itemsize < CACHE_LINE:
+            streaming = None
+        if not self._has_quick_way() and streaming is None:
+            self._store_masked(values)
+        elif not self._masks:
+            self._store_whole(values, streaming)
+        else:
+            whole = self._is_whole()
+            self._function.branch(
+                whole, lambda: self._store_whole(values, streaming), lambda: self._store_masked(values)
+            )
+
+    def _has_quick_way(self) -> bool:
+        """Whether a tile with every lane active is better off with code of its own."""
+        if self._is_contiguous:
+            return not self._masks or (self.lanes > 1 and not self._function.processor.has("avx512bw"))
+        return self._is_interleaved() or self._transposed_axis() is not None
+
+    # Every lane is active.
+
+    def _load_whole(self) -> list[Value]:
+        function, tiles, lanes = self._function, self._tiles, self.lanes
+        if self._is_contiguous:
+            return [self._ordered(function.load(self._start(place), self._dtype, lanes)) for place in self.places]
+        values: dict[int, Value] = {}
+        if self._is_interleaved():
+            for start, span, members in self._interleaved_groups():
+                wide = function.load(start, self._dtype, span)
+                values |= {number: function.shuffle(wide, wide, picks) for number, picks in members.items()}
+        else:
+            for rows, members in self._transposed_groups():
+                loaded = [function.load(row, self._dtype, len(members)) for row in rows]
+                count = lanes // len(members)
+                vectors = [tiles.join(loaded[first : first + count]) for first in range(0, lanes, count)]
+                values |= zip(members, self._shuffled(vectors, _unzip), strict=True)
+        return [values[number] for number in range(len(self.places))]
+
+    def _store_whole(self, values: Sequence[Value], streaming: Value | None) -> None:
+        function, tiles = self._function, self._tiles
+        if self._is_contiguous:
+            for place, value in zip(self.places, values, strict=True):
+                self._store_vector(self._start(place), self._ordered(value), streaming)
+        elif self._is_interleaved():
+            for start, span, members in self._interleaved_groups():
+                joined = tiles.join([values[number] for number in members])
+                source = {pick: lane for lane, pick in enumerate(pick for picks in members.values() for pick in picks)}
+                wide = function.shuffle(joined, joined, [source.get(lane, 0) for lane in range(span)])
+                if len(source) == span:
+                    function.store(start, wide)
+                else:
+                    self._write(
+                        "store", wide, f"ptr {start.text}", function.vector([x in source for x in range(span)], bool)
+                    )
+        else:
+            for rows, members in self._transposed_groups():
+                vectors = self._shuffled([values[number] for number in members], _zip)
+                for number, row in enumerate(rows):
+                    vector, first = divmod(number * len(members), self.lanes)
+                    function.store(row, tiles.slice(vectors[vector], first, len(members)))
+
+    def _store_vector(self, start: Pointer, value: Value, streaming: Value | None) -> None:
+        function = self._function
+        if streaming is None:
+            function.store(start, value)
+            return
+        function.branch(
+            streaming & (function.address_of(start) & (CACHE_LINE - 1)).equal(0),
+            lambda: function.emit(f"store {typed(value)}, ptr {start.text}, align {CACHE_LINE}, !nontemporal !0"),
+            lambda: function.store(start, value),
+        )
+
+    def _is_interleaved(self) -> bool:
+        return self._is_regular and isinstance(self._stride, int) and self._stride != 0
+
+    def _interleaved_groups(self) -> Iterator[tuple[Pointer, int, dict[int, list[int]]]]:
+        """Places whose elements alternate in memory: where they start, how far they reach, and each one's elements."""
+        stride = self._stride
+        assert isinstance(stride, int)
+        steps = {
+            axis: step for axis, step in self._strides.items() if isinstance(step, int) and abs(step) < abs(stride)
+        }
+        steps = {axis: step for axis, step in steps.items() if axis not in self._address.offset.axes}
+        for first, numbers in self._groups(steps):
+            shifts = {n: sum(self.places[n][axis] * step for axis, step in steps.items()) for n in numbers}
+            low = min(shifts.values()) + min(0, (self.lanes - 1) * stride)
+            members = {n: [shift + lane * stride - low for lane in range(self.lanes)] for n, shift in shifts.items()}
+            start = self._function.advance(self._pointer(first), low, self._dtype)
+            yield start, max(map(max, members.values())) + 1, members
+
+    def _transposed_axis(self) -> int | None:
+        for axis, stride in self._strides.items() if self._is_regular and self._stride != 0 else ():
+            size = self._tiles.sizes[axis]
+            if stride == 1 and size > 1 and self.lanes % size == 0 and axis not in self._address.offset.axes:
+                return axis
+        return None
+
+    def _transposed_groups(self) -> Iterator[tuple[list[Pointer], list[int]]]:
+        """Places that are neighbours in memory: where each lane's run of them starts, and which they are."""
+        axis = self._transposed_axis()
+        assert axis is not None
+        for first, numbers in self._groups([axis]):
+            rows = [self._pointer(first)]
+            while len(rows) < self.lanes:
+                rows.append(self._function.advance(rows[-1], self._number(self._stride), self._dtype))
+            yield rows, numbers
+
+    def _groups(self, along: Sequence[int] | dict[int, int]) -> Iterator[tuple[Place, list[int]]]:
+        """The numbers of the places that differ only along some axes, with the first such place."""
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for number, place in enumerate(self.places):
+            groups.setdefault(tuple(at for axis, at in place.items() if axis not in along), []).append(number)
+        return ((self.places[numbers[0]], numbers) for numbers in groups.values())
+
+    def _shuffled(self, vectors: list[Value], round_: Callable[[Tiles, list[Value]], list[Value]]) -> list[Value]:
+        for _ in range(len(vectors).bit_length() - 1):
+            vectors = round_(self._tiles, vectors)
+        return vectors
+
+    # Some lanes may be inactive.
+
+    def _load_masked(self) -> list[Value]:
+        function, values = self._function, []
+        for place in self.places:
+            mask = self._mask(place)
+            if self.lanes == 1:
+                result = function.variable(self._zero())
+                with function.when(mask):
+                    result.set(function.load(self._start(place), self._dtype))
+                values.append(result.get())
+            elif self._is_contiguous:
+                values.append(self._ordered(self._read("load", f"ptr {self._start(place).text}", self._ordered(mask))))
+            else:
+                values.append(self._read("gather", self._pointers(place), mask))
+        return values
+
+    def _store_masked(self, values: Sequence[Value]) -> None:
+        for place, value in zip(self.places, values, strict=True):
+            mask = self._mask(place)
+            if self.lanes == 1:
+                with self._function.when(mask):
+                    self._function.store(self._start(place), value)
+            elif self._is_contiguous:
+                self._write("store", self._ordered(value), f"ptr {self._start(place).text}", self._ordered(mask))
+            else:
+                self._write("scatter", value, self._pointers(place), mask)
+
+    def _read(self, kind: str, where: str, mask: Value) -> Value:
+        arguments = [where, "i32 1", typed(mask), typed(self._zero())]
+        call = self._function.call_text(self._intrinsic(kind, mask), llvm_type(self._dtype, self.lanes), arguments)
+        return self._function.value(call, self._dtype, self.lanes)
+
+    def _write(self, kind: str, value: Value, where: str, mask: Value) -> None:
+        arguments = [typed(value), where, "i32 1", typed(mask)]
+        self._function.emit(self._function.call_text(self._intrinsic(kind, mask), "void", arguments))
+
+    def _intrinsic(self, kind: str, mask: Value) -> str:
+        pointer = "p0" if kind in ("load", "store") else f"v{mask.lanes}p0"
+        return f"llvm.masked.{kind}.{type_suffix(self._dtype, mask.lanes)}.{pointer}"
+
+    def _mask(self, place: Place) -> Value:
+        masks = [self._tiles.get(mask, place, self.lanes) for mask in self._masks]
+        return reduce(Value.__and__, masks) if masks else self._function.constant(True, bool, self.lanes)
+
+    def _is_whole(self) -> Value:
+        return ~self._function.any(~reduce(Value.__and__, map(self._mask, self.places)))
+
+    # Addresses
+
+    def _zero(self) -> Value:
+        return self._function.constant(0, self._dtype, self.lanes)
+
+    def _number(self, stride: Tile | int) -> Value:
+        return self._function.constant(stride, np.int64) if isinstance(stride, int) else self._tiles.get(stride)
+
+    def _pointer(self, place: Place) -> Pointer:
+        """To lane 0, but without an offset that differs from lane to lane."""
+        pointer = self._base
+        for axis, stride in self._strides.items():
+            if place.get(axis):
+                pointer = self._function.advance(pointer, self._number(stride) * place[axis], self._dtype)
+        if self._is_regular:
+            pointer = self._function.advance(pointer, self._tiles.get(self._address.offset, place), self._dtype)
+        return pointer
+
+    def _start(self, place: Place) -> Pointer:
+        """To the lowest address of a contiguous vector."""
+        pointer = self._pointer(place)
+        return pointer if self._stride == 1 else self._function.advance(pointer, 1 - self.lanes, self._dtype)
+
+    def _ordered(self, value: Value) -> Value:
+        """Between the order of lanes and that of memory."""
+        return value if self._stride == 1 else self._function.shuffle(value, value, range(self.lanes)[::-1])
+
+    def _pointers(self, place: Place) -> str:
+        function = self._function
+        offsets = function.vector(range(self.lanes), np.int64) * function.splat(self._number(self._stride), self.lanes)
+        if not self._is_regular:
+            offsets += self._tiles.get(self._address.offset, place)
+        return f"<{self.lanes} x ptr> {function.advance(self._pointer(place), offsets, self._dtype).text}"
+
+
+def _unzip(tiles: Tiles, vectors: list[Value]) -> list[Value]:
+    """All even lanes, then all odd lanes. Done log2(n) times, this transposes rows of n."""
+    pairs, lanes = list(zip(vectors[::2], vectors[1::2], strict=True)), vectors[0].lanes
+    return [tiles.function.shuffle(*pair, range(parity, 2 * lanes, 2)) for parity in (0, 1) for pair in pairs]
+
+
+def _zip(tiles: Tiles, vectors: list[Value]) -> list[Value]:
+    """The inverse of _unzip."""
+    half, lanes = len(vectors) // 2, vectors[0].lanes
+    picks = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+    pairs = zip(vectors[:half], vectors[half:], strict=True)
+    return [tiles.function.shuffle(*pair, picks[start : start + lanes]) for pair in pairs for start in (0, lanes)]

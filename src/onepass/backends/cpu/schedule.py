@@ -1,0 +1,126 @@
+"""Schedules for a CPU: which axes go in vector registers, and how rows are cut into chunks.
+
+Tiles depend on dtypes and layouts but not on sizes, so new sizes compile nothing. Chunks depend on sizes but not on
+the number of threads, so a result has the same bits however many there are.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from onepass.backends.cpu.machine import Processor
+from onepass.fusion.plan import Kernel, Layouts, Phase, placed
+from onepass.fusion.stage import Stage, step_cost, volume
+from onepass.ir.index import Axis, axes_in
+from onepass.lower.schedule import Schedule
+from onepass.lower.ssa import TileAxis
+
+MOST_LANES = 128
+UNROLLED_COST = 200
+"""A loop body is unrolled, at most four times, until it has about this many instructions."""
+MOST_TILE_COST = 900
+TRANSPOSED_ROWS, SHARING_ROWS = 8, 4
+CHUNK_SECONDS = 12e-6
+"""Less work than this is not worth handing to another thread."""
+MOST_CHUNKS = 512
+COLUMN_STRIP, COLUMN_ROWS = 4096, 256
+"""A chunk of a reduction down columns: its partial results stay in cache, and are few beside its input."""
+TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 128
+STREAMING_BYTES = 24 << 20
+
+
+def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processor, threads: int) -> Schedule:
+    paths = {stage: [sweep.axis for sweep in sweeps] for stage, sweeps in placed(phase.body)}
+    tiles = {axis: TileAxis(axis.extent, 1) for axis in kernel.memory_order if axis in kernel.short}
+    transposed = None
+    for axis in _vector_axes(kernel, paths):
+        stages = [stage for stage, path in paths.items() if axis in path]
+        lanes = processor.vector_bytes // max(map(_widest_item, stages))
+        cost = sum(stage.cost * volume(stage.axes & kernel.short) for stage in stages)
+        rows = 1
+        if not any(tile.lanes == 1 and other not in kernel.short for other, tile in tiles.items()):
+            across = _transposed_axis(axis, stages, kernel, layouts) if phase is kernel.main else None
+            other, size = (
+                (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
+            )
+            if other and other not in tiles and size * cost <= MOST_TILE_COST:
+                tiles[other], rows, transposed = TileAxis(size, 1), size, across
+        is_single = rows > 1 or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
+        unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
+        tiles[axis] = TileAxis(min(unroll * lanes, MOST_LANES), lanes)
+
+    chunk = _chunk(kernel, phase, tiles, transposed)
+    chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
+    streaming = phase is kernel.main and kernel.bytes_read + kernel.bytes_written > STREAMING_BYTES
+    return Schedule(tiles, chunk, min(threads, chunks), streaming)
+
+
+def seconds(kernel: Kernel) -> float:
+    """A rough estimate of one thread's time."""
+    instructions = sum(volume(stage.axes) * (stage.cost + 1) * _widest_item(stage) / 64 for stage in kernel.main.stages)
+    return max(instructions * 0.25e-9, (kernel.bytes_read + kernel.bytes_written) / 60e9)
+
+
+def _widest_item(stage: Stage) -> int:
+    nodes = (node for node, _ in (*stage.steps, *stage.reads, *stage.operands) if node.size > 1)
+    return max((node.dtype.itemsize for node in nodes), default=stage.node.dtype.itemsize)
+
+
+def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[Axis]:
+    """The fastest in memory, of which no two are in one nest of loops."""
+    chosen: list[Axis] = []
+    for axis in reversed(kernel.memory_order):
+        around = [path for path in paths.values() if axis in path]
+        if around and not any(other in path for other in chosen for path in around):
+            chosen.append(axis)
+    return chosen
+
+
+def _transposed_axis(vector: Axis, stages: Sequence[Stage], kernel: Kernel, layouts: Layouts) -> Axis | None:
+    """The axis along which arrays are contiguous that are not so along the vector."""
+    votes: Counter[Axis] = Counter()
+    for element in (*kernel.reads, *kernel.writes.values()):
+        address = layouts.address(element)
+        if address.is_affine and abs(address.coefficient(vector)) > 1:
+            votes.update(axis for axis in sorted(axes_in([address]) - kernel.short) if address.coefficient(axis) == 1)
+    return next((axis for axis, _ in votes.most_common() if all(axis in stage.axes for stage in stages)), None)
+
+
+def _sharing_axis(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Axis | None:
+    """An outer axis along which most of the work repeats, so that a few rows at a time can share it."""
+    for stage, path in paths.items():
+        if path[-1:] == [vector] and len(path) > 1:
+            steps = ((step_cost(node), axes_in(position)) for node, position in stage.steps)
+            repeated = sum(cost for cost, axes in steps if vector in axes and path[-2] not in axes)
+            if repeated >= max(8, stage.cost / 2):
+                return path[-2]
+    return None
+
+
+def _chunk(kernel: Kernel, phase: Phase, tiles: Mapping[Axis, TileAxis], transposed: Axis | None) -> dict[Axis, int]:
+    """A box of about the right amount of work, which takes inner axes whole before it grows along outer ones."""
+    rows = phase.rows
+    work = seconds(kernel) if phase is kernel.main else seconds(kernel) / COLUMN_ROWS
+    room = volume(rows) / min(max(work // CHUNK_SECONDS, 1), MOST_CHUNKS)
+    least, most = dict.fromkeys(rows, 1), {axis: axis.extent for axis in rows}
+    if transposed in least and transposed is not rows[-1]:
+        least[transposed], most[rows[-1]] = TRANSPOSED_BLOCK_ROWS, TRANSPOSED_STRIP
+    for stage in kernel.finish.stages if phase is kernel.main else ():
+        if stage.node.size > 1 and (reduced := [axis for axis in rows if axis in stage.reduced]):
+            whole = volume(stage.reduced) // volume(reduced)
+            for axis in reversed(reduced):
+                least[axis] = max(least[axis], min(axis.extent, COLUMN_ROWS // whole))
+                whole *= least[axis]
+            if rows[-1] in stage.kept:
+                most[rows[-1]] = min(most[rows[-1]], COLUMN_STRIP)
+
+    chunk = {}
+    room /= math.prod(least.values())
+    for axis in reversed(rows):
+        step = tiles[axis].size if axis in tiles else 1
+        floor = min(most[axis], 8 * step) if axis in tiles else 1
+        wanted = min(max(room * least[axis], least[axis], floor), most[axis])
+        even_share = axis.extent / math.ceil(axis.extent / wanted)
+        chunk[axis] = min(math.ceil(even_share / step) * step, axis.extent)
+        room *= least[axis] / chunk[axis]
+    return {axis: chunk[axis] for axis in rows}

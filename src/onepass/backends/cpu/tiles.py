@@ -1,0 +1,54 @@
+"""Tiles as LLVM values: one vector along the vector axis, for each place along the other axes."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from onepass.backends.cpu.builder import Function
+from onepass.formulas.value import Value
+from onepass.lower.ssa import Tile, TileAxis
+
+Place: TypeAlias = Mapping[int, int]
+"""A coordinate on each tile axis but the vector axis."""
+
+
+class Tiles:
+    def __init__(self, function: Function, axes: Sequence[TileAxis]) -> None:
+        self.function, self.axes = function, axes
+        self.sizes = [axis.size for axis in axes]
+        """Smaller than the axes' own while the end of a loop is being written."""
+        self.all_true: set[Tile] = set()
+        self._values: dict[tuple[int, ...], Value] = {}
+
+    def vector_axis(self, axes: Iterable[int]) -> int | None:
+        return next((axis for axis in axes if self.axes[axis].lanes > 1), None)
+
+    def lanes(self, axes: Iterable[int]) -> int:
+        vector = self.vector_axis(axes)
+        return 1 if vector is None else self.sizes[vector]
+
+    def places(self, axes: Iterable[int]) -> list[Place]:
+        others = [axis for axis in axes if self.axes[axis].lanes == 1]
+        coordinates = itertools.product(*(range(self.sizes[axis]) for axis in others))
+        return [dict(zip(others, place, strict=True)) for place in coordinates]
+
+    def key(self, tile: Tile, place: Place) -> tuple[int, ...]:
+        return (tile.number, *[place[axis] for axis in tile.axes if self.axes[axis].lanes == 1])
+
+    def get(self, tile: Tile, place: Place | None = None, lanes: int = 1) -> Value:
+        """Spread over `lanes` if the tile lacks the vector axis."""
+        value = self._values[self.key(tile, place or {})]
+        return self.function.splat(value, lanes) if value.lanes == 1 else value
+
+    def set(self, tile: Tile, place: Place, value: Value) -> None:
+        self._values[self.key(tile, place)] = value
+
+    def slice(self, value: Value, start: int, count: int) -> Value:
+        return value if count == value.lanes else self.function.shuffle(value, value, range(start, start + count))
+
+    def join(self, vectors: Sequence[Value]) -> Value:
+        """End to end, with the last repeated up to a power of two."""
+        while len(vectors) > 1:
+            pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
+            vectors = [self.function.shuffle(first, second, range(2 * first.lanes)) for first, second in pairs]
+        return vectors[0]

@@ -1,0 +1,126 @@
+"""Runs tile SSA in NumPy, one instruction at a time. It defines what a routine means, and checks every address."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from onepass.ir.combiners import combine
+from onepass.ir.operators import Operator
+from onepass.lower import ssa
+
+Array: TypeAlias = NDArray[Any]
+
+
+class OutOfBounds(Exception):
+    """A routine touched memory that is not its own, which is a fault of the planner or of lowering."""
+
+
+def interpret(routine: ssa.Routine, arguments: Sequence[bytes], chunks: int, *arrays: Array) -> None:
+    with np.errstate(all="ignore"):
+        for chunk in range(chunks):
+            _Chunk(routine, arguments, [_Memory(array) for array in arrays], chunk).run(routine.body)
+
+
+class _Memory:
+    """An array's elements by their distance from its first, which may be negative."""
+
+    def __init__(self, array: Array) -> None:
+        spans = [
+            (extent - 1) * stride // array.itemsize for extent, stride in zip(array.shape, array.strides, strict=True)
+        ]
+        self._lowest = sum(span for span in spans if span < 0)
+        rising = array[(..., *(slice(None, None, -1 if span < 0 else 1) for span in spans))]
+        self.elements = as_strided(rising, (sum(map(abs, spans)) + 1,), (array.itemsize,))
+
+    def places(self, offsets: Array) -> Array:
+        places = offsets - self._lowest
+        if places.size and not 0 <= places.min() <= places.max() < len(self.elements):
+            raise OutOfBounds(f"offsets {offsets.min()} to {offsets.max()} in {len(self.elements)} elements")
+        return places
+
+
+class _Chunk:
+    """A tile is an array with one dimension for each of the routine's tile axes, of length 1 where it lacks that."""
+
+    def __init__(self, routine: ssa.Routine, arguments: Sequence[bytes], buffers: Sequence[_Memory], chunk: int):
+        self._arguments, self._buffers, self._chunk = arguments, buffers, chunk
+        self._sizes = [axis.size for axis in routine.tile_axes]
+        self._lanes = np.indices(self._sizes, np.int64, sparse=True)
+        self._values: dict[ssa.Tile, Array] = {}
+
+    def run(self, block: ssa.Block) -> None:
+        for instruction in block:
+            self._execute(instruction)
+
+    def _execute(self, instruction: ssa.Instruction) -> None:
+        values = self._values
+        match instruction:
+            case ssa.Apply(result, operator, operands):
+                self._set(result, _apply(operator, [values[x] for x in operands]))
+            case ssa.Load(result, address, masks):
+                places, active = self._places(address, masks, result.axes)
+                values[result] = np.zeros(active.shape, result.dtype)
+                values[result][active] = self._buffers[address.buffer].elements[places]
+            case ssa.Store(address, value, masks):
+                places, active = self._places(address, masks, address.axes)
+                self._buffers[address.buffer].elements[places] = np.broadcast_to(values[value], active.shape)[active]
+            case ssa.Read(result, value) | ssa.Declare(result, value) | ssa.Assign(result, value):
+                self._set(result, values[value])
+            case ssa.Argument(result, slot):
+                self._set(result, np.frombuffer(self._arguments[slot], result.dtype, 1)[0])
+            case ssa.Constant(result, bits):
+                self._set(result, np.frombuffer(bits, result.dtype)[0])
+            case ssa.Coordinate(result, name):
+                self._set(result, np.int64(self._chunk if name == "chunk" else 0))
+            case ssa.Spread(result, axis, start):
+                self._set(result, values[start] + self._lanes[axis])
+            case ssa.Below(result, axis, limit):
+                self._set(result, self._lanes[axis] < values[limit])
+            case ssa.ReduceLanes():
+                self._reduce(instruction)
+            case ssa.Overlay(result, condition, part, base, body):
+                self.run(body)
+                self._set(result, np.where(values[condition], values[part], values[base]))
+            case ssa.Loop(index, start, stop, step, mask, body):
+                for position in range(values[start].item(), values[stop].item(), step):
+                    self._set(index, np.int64(position))
+                    if mask:
+                        self._set(mask, position + self._lanes[mask.axes[0]] < values[stop])
+                    self.run(body)
+
+    def _shape(self, axes: Sequence[int]) -> tuple[int, ...]:
+        return tuple([size if axis in axes else 1 for axis, size in enumerate(self._sizes)])
+
+    def _set(self, tile: ssa.Tile, value: Any) -> None:
+        assert value.dtype == tile.dtype, f"{tile} is {value.dtype}, not {tile.dtype}"
+        shape = self._shape(tile.axes)
+        self._values[tile] = np.asarray(value) if value.shape == shape else np.full(shape, value)
+
+    def _places(self, address: ssa.Address, masks: Sequence[ssa.Tile], axes: Sequence[int]) -> tuple[Array, Array]:
+        values, shape = self._values, self._shape(axes)
+        offsets = np.zeros(shape, np.int64) + values[address.offset]
+        for axis, stride in address.strides:
+            offsets += self._lanes[axis] * (stride if isinstance(stride, int) else values[stride])
+        active = np.asarray(reduce(np.logical_and, (values[mask] for mask in masks), np.ones(shape, bool)))
+        return self._buffers[address.buffer].places(np.asarray(offsets)[active]), active
+
+    def _reduce(self, instruction: ssa.ReduceLanes) -> None:
+        shape = self._shape([*instruction.results[0].axes, *instruction.axes])
+        fields = [np.broadcast_to(self._values[operand], shape) for operand in instruction.operands]
+        for axis in instruction.axes:
+            while (size := fields[0].shape[axis]) > 1:
+                left, right, odd = zip(*(np.split(x, [size // 2, size // 2 * 2], axis) for x in fields), strict=True)
+                halves = combine(instruction.combiner, left, right, _apply)
+                fields = [np.concatenate(pair, axis) for pair in zip(halves, odd, strict=True)]
+        for result, field in zip(instruction.results, fields, strict=True):
+            self._set(result, field)
+
+
+def _apply(operator: Operator, operands: Sequence[Array]) -> Array:
+    if operator.name == "power" and operands[1].dtype.kind == "i":
+        operands = [operands[0], np.maximum(operands[1], 0)]  # NumPy raises, even for a lane that is masked off.
+    return np.asarray(operator.reference(*operands))

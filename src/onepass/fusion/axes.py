@@ -1,0 +1,106 @@
+"""Changes of loop axes: splitting them to undo reshapes, joining contiguous ones, and matching those of two kernels."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from onepass.fusion.context import Context
+from onepass.fusion.stage import Stage, volume
+from onepass.ir.index import Axis, Index, Quotient, Remainder, axes_in, linear_sums
+
+Change: TypeAlias = Mapping[Axis, Index]
+
+
+def changed(stages: Iterable[Stage], change: Change) -> list[Stage]:
+    return [stage.substitute(change) for stage in stages]
+
+
+def split(axis: Axis, inner_extent: int, context: Context) -> Change:
+    outer, inner = context.new_axis(axis.extent // inner_extent), context.new_axis(inner_extent)
+    return {axis: Index.of(outer) * inner_extent + Index.of(inner)}
+
+
+def join(outer: Axis, inner: Axis, joined: Axis) -> Change:
+    return {outer: Index.of(joined) // inner.extent, inner: Index.of(joined) % inner.extent}
+
+
+def without_divisions(stage: Stage, context: Context) -> Stage:
+    """The same stage over axes in which a reshape needs no // or %, as far as there are such axes."""
+    divisions = _divisions(stage, context)
+    for changes in _remedies(divisions, stage, context):
+        candidate = stage
+        for change in changes:
+            candidate = candidate.substitute(change)
+        if len(_divisions(candidate, context)) < len(divisions):
+            return without_divisions(candidate, context)
+    return stage
+
+
+def _divisions(stage: Stage, context: Context) -> list[Quotient | Remainder]:
+    fixed = [stage.destination] if stage.node in context.wanted else []
+    indices = [*map(context.layouts.address, [*stage.reads, *fixed]), *stage.computed_indices()]
+    atoms = (atom for index in indices if not index.is_affine for atom in _dividing_atoms(index))
+    return list(dict.fromkeys(atoms))
+
+
+def _dividing_atoms(index: Index) -> Iterator[Quotient | Remainder]:
+    for atom, _ in index.ordered_terms():
+        if isinstance(atom, Quotient | Remainder):
+            yield from _dividing_atoms(atom.dividend)
+            yield atom
+
+
+def _remedies(divisions: Sequence[Quotient | Remainder], stage: Stage, context: Context) -> Iterator[list[Change]]:
+    for division in divisions:
+        terms = [(axis, abs(factor)) for axis, factor in division.dividend.ordered_terms() if isinstance(axis, Axis)]
+        for axis, factor in terms:
+            if period := _period(axis, factor, division.divisor):
+                yield [split(axis, period, context)]
+        for (outer, coarse), (inner, fine) in itertools.permutations(terms, 2):
+            if coarse == fine * inner.extent and (outer in stage.kept) == (inner in stage.kept):
+                joined = context.new_axis(outer.extent * inner.extent)
+                if period := _period(joined, fine, division.divisor):
+                    yield [join(outer, inner, joined), split(joined, period, context)]
+
+
+def _period(axis: Axis, factor: int, divisor: int) -> int | None:
+    """After how many steps along `axis` the quotient changes, if the axis is a whole number of such runs."""
+    period, uneven = divmod(divisor, factor)
+    return period if not uneven and 1 < period < axis.extent and axis.extent % period == 0 else None
+
+
+def are_contiguous(outer: Axis, inner: Axis, stages: Sequence[Stage], indices: Iterable[Index]) -> bool:
+    """Whether one loop can run through both."""
+    return all(
+        (outer in stage.kept, outer in stage.reduced) == (inner in stage.kept, inner in stage.reduced)
+        for stage in stages
+    ) and all(
+        index.coefficient(outer) == index.coefficient(inner) * inner.extent
+        for index in linear_sums(indices, lookups=False)
+    )
+
+
+def refinement(ours: Index, theirs: Index, context: Context) -> Change:
+    """A split that brings the axes of two walks over the same elements closer, or nothing."""
+    if volume(axes_in([ours])) == volume(axes_in([theirs])):
+        for pair in _equal_strides(ours, theirs):
+            shorter, longer = sorted(pair, key=lambda axis: axis.extent)
+            if longer.extent > shorter.extent and longer.extent % shorter.extent == 0:
+                return split(longer, shorter.extent, context)
+    return {}
+
+
+def matching(addresses: Iterable[tuple[Index, Index]]) -> Change:
+    """Which of their axes each of ours becomes, so that pairs of addresses move together. Earlier pairs win."""
+    matches: dict[Axis, Axis] = {}
+    for ours, theirs in addresses:
+        for mine, other in _equal_strides(ours, theirs):
+            if mine.extent == other.extent and mine not in matches and other not in matches.values():
+                matches[mine] = other
+    return {mine: Index.of(other) for mine, other in matches.items()}
+
+
+def _equal_strides(ours: Index, theirs: Index) -> Iterator[tuple[Axis, Axis]]:
+    for (mine, stride), (other, their_stride) in itertools.product(ours.ordered_terms(), theirs.ordered_terms()):
+        if stride == their_stride and isinstance(mine, Axis) and isinstance(other, Axis):
+            yield mine, other

@@ -1,0 +1,40 @@
+"""What every part of the planner may need to know."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from onepass.fusion.plan import Layouts, Refusal
+from onepass.ir.graph import Origin
+from onepass.ir.index import Axis
+from onepass.ir.nodes import Node
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """The most that one kernel may hold. A lone operation is allowed whatever it needs."""
+
+    buffers: int
+    cost: int = 1200
+    """Vector instructions for each element, which is what compiling takes time over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    budget: Budget
+    layouts: Layouts
+    wanted: frozenset[Node]
+    """Results, checks and updates: stored whoever reads them."""
+    origins: Mapping[Node, Origin]
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def new_axis(self, extent: int) -> Axis:
+        return Axis(next(self.numbers), extent)
+
+    def name(self, node: Node) -> str:
+        origin = self.origins.get(node)
+        return f"{origin.name} from line {origin.where.line}" if origin else "value"
+
+    def refuse(self, node: Node, reason: str) -> Refusal:
+        origin = self.origins.get(node)
+        return Refusal(reason, origin.where if origin else None)

@@ -1,0 +1,152 @@
+"""The first phase of planning: which values are kept, and which are recomputed wherever they are used.
+
+A kept value is a stage. Keeping does not yet mean storing: merging may put it in one kernel with its users.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from onepass.fusion.context import Context
+from onepass.fusion.stage import Element, Stage, needs_no_memory, step_cost, volume
+from onepass.fusion.updates import Commit
+from onepass.ir.graph import ancestry
+from onepass.ir.index import Index, axes_in
+from onepass.ir.nodes import Input, Node, Reduce, View
+
+COST_OF_MEMORY = 32
+"""Storing an element and loading it again, in vector instructions."""
+COST_OF_CACHE = 8
+"""The same, for a row that stays in cache."""
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A stage that grows from its value towards the inputs."""
+
+    element: Element
+    operands: tuple[Element, ...]
+    steps: dict[Element, tuple[Element, ...]] = field(default_factory=dict)
+    reads: list[Element] = field(default_factory=list)
+    arrays: set[Node] = field(default_factory=set)
+    """What it would read if it stopped growing now."""
+    cost: int = 0
+
+
+Uses = Collection[tuple[_Draft, Element]]
+
+
+def split_into_stages(
+    roots: Iterable[Node], commits: Mapping[Node, Commit], decided: Mapping[Node, bool], context: Context
+) -> list[Stage]:
+    """Producers come first. `decided` overrules the estimates: true keeps a value, and false recomputes it."""
+    order = ancestry(roots)
+    costs, after_reduction = _costs_from_memory(order)
+    uses: dict[Node, dict[tuple[_Draft, Element], None]] = defaultdict(dict)
+    drafts = []
+
+    def want(draft: _Draft, elements: Iterable[Element]) -> None:
+        for element in elements:
+            uses[element.node][draft, element] = None
+            draft.arrays |= _arrays([element.node])
+
+    def is_kept(node: Node) -> bool:
+        if isinstance(node.kind, Input | Reduce) or decided.get(node):
+            return True
+        if needs_no_memory(node) or isinstance(node.kind, View) or not uses[node]:
+            return False
+        if any(_overflows(draft, node, context) for draft, _ in uses[node]):
+            return True
+        if node in decided:
+            return False
+        if node in context.wanted and costs[node] > COST_OF_CACHE:
+            return True
+        return _worth_keeping(node, uses[node], costs[node], node in after_reduction)
+
+    for node in reversed(order):
+        kept = is_kept(node)
+        needed = node in context.wanted or (kept and uses[node] and not isinstance(node.kind, Input))
+        if kept:
+            for draft, element in uses.pop(node, ()):
+                draft.reads.append(element)
+        if needed:
+            drafts.append(_start(node, context))
+            want(drafts[-1], drafts[-1].operands)
+        for draft, element in uses.pop(node, ()):
+            draft.steps[element] = element.operands()
+            draft.cost += step_cost(node) + 1
+            draft.arrays.discard(node)
+            want(draft, draft.steps[element])
+
+    return [
+        Stage(
+            draft.element,
+            commits[node].destination(draft.element) if (node := draft.element.node) in commits else draft.element,
+            draft.operands,
+            draft.steps,
+            tuple(reversed(draft.reads)),
+        )
+        for draft in reversed(drafts)
+    ]
+
+
+def _start(node: Node, context: Context) -> _Draft:
+    domain = node.inputs[0] if isinstance(node.kind, Reduce) else node
+    position = tuple(Index.of(context.new_axis(extent)) for extent in domain.shape)
+    if not isinstance(node.kind, Reduce):
+        return _Draft(Element(node, position), (Element(node, position),))
+    kept = tuple(index for dimension, index in enumerate(position) if dimension not in node.kind.dimensions)
+    return _Draft(Element(node, kept), tuple(Element(x, position) for x in node.inputs))
+
+
+def _arrays(nodes: Iterable[Node]) -> set[Node]:
+    viewed = (node.inputs[0] if isinstance(node.kind, View) else node for node in nodes)
+    return {node for node in viewed if not needs_no_memory(node)}
+
+
+def _overflows(draft: _Draft, node: Node, context: Context) -> bool:
+    if all(isinstance(step.node.kind, View) for step in draft.steps) and not isinstance(
+        draft.element.node.kind, Reduce
+    ):
+        return False
+    arrays = len(draft.arrays) - 1 + len(_arrays(node.inputs) - draft.arrays)
+    return arrays >= context.budget.buffers or draft.cost + step_cost(node) > context.budget.cost
+
+
+def _costs_from_memory(order: Iterable[Node]) -> tuple[dict[Node, int], set[Node]]:
+    """An upper bound on the cost of an element if only reductions were kept, and the values that follow from one."""
+    costs: dict[Node, int] = {}
+    after_reduction = set()
+    for node in order:
+        if isinstance(node.kind, Input | Reduce):
+            costs[node] = 1
+        else:
+            # A scalar is computed outside the loops of an array that uses it.
+            varying = {x for x in node.inputs if x.size > 1 or node.size == 1}
+            costs[node] = min(step_cost(node) + sum(costs[x] for x in varying), 1 << 20)
+        if isinstance(node.kind, Reduce) or not after_reduction.isdisjoint(node.inputs):
+            after_reduction.add(node)
+    return costs, after_reduction
+
+
+def _worth_keeping(node: Node, uses: Uses, cost: int, follows_reduction: bool) -> bool:
+    users = {draft for draft, _ in uses}
+    if node.size == 1:
+        return len(users) > 1 and cost > 8 * COST_OF_MEMORY
+    if any(_repeats(draft, element) > 1 for draft, element in uses):
+        # What follows a reduction can join its kernel, so it is kept for nothing.
+        return follows_reduction or cost > COST_OF_MEMORY
+    if (len(uses) - len(users)) * cost > COST_OF_MEMORY:
+        return sum(_share_visited(element) for _, element in uses) > 1.5
+    return len(users) > 1 and cost > COST_OF_CACHE
+
+
+def _repeats(draft: _Draft, element: Element) -> float:
+    """How often a stage comes back to one element, as a broadcast, a gather or a window does."""
+    reach = math.prod(greatest - least + 1 for least, greatest in (index.bounds for index in element.position))
+    return volume(axes_in(draft.operands[0].position)) / reach
+
+
+def _share_visited(element: Element) -> float:
+    return volume(axes_in(element.position)) / element.node.size

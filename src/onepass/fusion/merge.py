@@ -1,0 +1,165 @@
+"""The second phase of planning: merge stages into kernels, those that save the most bytes first."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onepass.fusion.axes import changed, matching, refinement
+from onepass.fusion.context import Context
+from onepass.fusion.legality import Nest, arrange
+from onepass.fusion.plan import Refusal
+from onepass.fusion.stage import Element, Stage, volume
+from onepass.ir.index import Index, axes_in
+from onepass.ir.nodes import Node
+
+NEIGHBOURS = 3
+"""How many of an array's other readers a stage tries to join, which keeps planning linear."""
+
+
+@dataclass(eq=False)
+class Group:
+    nest: Nest
+    after: set[Group] = field(default_factory=set)
+    before: set[Group] = field(default_factory=set)
+
+
+class Merger:
+    def __init__(self, stages: Sequence[Stage], checks: Collection[Node], copies: Collection[Node], context: Context):
+        """`copies` are updates that must come after all other work."""
+        self._context, self._checks, self._copies = context, checks, copies
+        self._rank = {stage.node: rank for rank, stage in enumerate(stages)}
+        self._readers: dict[Node, list[Node]] = defaultdict(list)
+        self._group: dict[Node, Group] = {}
+        self._refusals: dict[tuple[Group, Group], Refusal] = {}
+        for stage in stages:
+            nest = arrange([stage], context)
+            assert isinstance(nest, Nest), nest
+            self._group[stage.node] = Group(nest)
+            for array in dict.fromkeys(read.node for read in stage.reads):
+                self._readers[array].append(stage.node)
+        for stage in stages:
+            for earlier in [*(read.node for read in stage.reads), *(checks if stage.is_update else ())]:
+                if earlier in self._group:
+                    self._group[stage.node].after.add(self._group[earlier])
+                    self._group[earlier].before.add(self._group[stage.node])
+        self.groups = [self._group[stage.node] for stage in sorted(stages, key=lambda stage: stage.is_update)]
+        """Each comes after those that it depends on."""
+
+        pairs = self._related_pairs()
+        while sum(self._try(*pair) for pair in pairs):
+            pass
+        for first, second in self._unrelated_pairs(stages):
+            self._try(first, second)
+
+    def refusals(self) -> list[Refusal]:
+        """Why each kernel is apart from those whose values it reads."""
+        pairs = ((self._group[array], self._group[node]) for array in self._rank for node in self._readers[array])
+        return list(dict.fromkeys(self._refusals[pair] for pair in pairs if pair in self._refusals))
+
+    def is_stored(self, node: Node, among: Collection[Node]) -> bool:
+        return node in self._context.wanted or any(reader not in among for reader in self._readers[node])
+
+    def _related_pairs(self) -> list[tuple[Node, Node]]:
+        """A producer and its consumer save a store and a load; two readers of one array save a load."""
+        savings = {}
+        for array, readers in self._readers.items():
+            for place, reader in enumerate(readers):
+                for other in readers[place + 1 : place + 1 + NEIGHBOURS]:
+                    savings[reader, other] = max(savings.get((reader, other), (False, 0)), (False, array.nbytes))
+        for array in self._rank:
+            # Horizontal merges come last, since one can rule out a vertical merge but never allow one.
+            savings |= {(array, reader): (True, array.nbytes) for reader in self._readers[array]}
+        return sorted(savings, key=savings.__getitem__, reverse=True)
+
+    def _unrelated_pairs(self, stages: Sequence[Stage]) -> Iterator[tuple[Node, Node]]:
+        by_size = defaultdict(list)
+        for stage in stages:
+            by_size[volume(stage.axes)].append(stage.node)
+        for nodes in by_size.values():
+            yield from itertools.pairwise(nodes)
+
+    def _try(self, first: Node, second: Node) -> bool:
+        pair = self._group[first], self._group[second]
+        if pair[0] is pair[1] or pair in self._refusals:
+            return False
+        nest = self._barrier(*pair, second) or self._combined(*pair)
+        if isinstance(nest, Refusal):
+            self._refusals[pair] = nest
+            return False
+        if between := self._replace(*sorted(pair, key=self.groups.index), nest=nest):
+            blocker = self._context.name(between.nest.stages[-1].node)
+            reason = f"the {blocker} has to run between this and the {self._context.name(first)}"
+            self._refusals[pair] = self._context.refuse(second, reason)
+        return not between
+
+    def _barrier(self, first: Group, second: Group, blamed: Node) -> Refusal | None:
+        """Reasons that hold whatever the axes are."""
+        context, stages = self._context, first.nest.stages + second.nest.stages
+        nodes = {stage.node for stage in stages}
+        updates = [stage.node for stage in stages if stage.is_update]
+        if updates and not nodes.isdisjoint(self._checks):
+            return context.refuse(updates[0], "an argument is updated only after every index has been checked")
+        if copies := [node for node in updates if node in self._copies]:
+            reason = "this overwrites elements that are still to be read, so the new values are stored first"
+            if len(copies) < len(nodes):
+                return context.refuse(copies[0], reason)
+        arrays = {read.node for stage in stages for read in stage.reads} - nodes
+        arrays |= {stage.destination.node for stage in stages if self.is_stored(stage.node, nodes)}
+        if len(arrays) > context.budget.buffers:
+            return context.refuse(blamed, f"one kernel would use more than {context.budget.buffers} arrays")
+        if sum(stage.cost for stage in stages) > context.budget.cost:
+            return context.refuse(blamed, "one kernel would hold too many operations to compile quickly")
+        return None
+
+    def _combined(self, first: Group, second: Group) -> Nest | Refusal:
+        ours, theirs = sorted((list(group.nest.stages) for group in (first, second)), key=len)
+        addresses = self._common_addresses(ours, theirs)
+        while split := refinement(*addresses[0], self._context):
+            ours, theirs = changed(ours, split), changed(theirs, split)
+            addresses = self._common_addresses(ours, theirs)
+        stages = changed(ours, matching(addresses)) + theirs
+        return arrange(sorted(stages, key=lambda stage: self._rank[stage.node]), self._context)
+
+    def _common_addresses(self, ours: Sequence[Stage], theirs: Sequence[Stage]) -> list[tuple[Index, Index]]:
+        """Pairs of addresses that should move together, the most important first."""
+        mine, other = _accesses(ours), _accesses(theirs)
+        computed = {stage.node for stage in (*ours, *theirs)}
+        common = sorted((node for node in mine if node in other), key=lambda node: (node not in computed, -node.size))
+        pairs = [(mine[node], other[node]) for node in common]
+        largest = max(mine.values(), key=_reach), max(other.values(), key=_reach)
+        if not any(node in computed for node in common) and _reach(largest[0]) == _reach(largest[1]):
+            pairs.append(largest)
+        address = self._context.layouts.address
+        return [(address(left), address(right)) for left, right in pairs or [largest]]
+
+    def _replace(self, early: Group, late: Group, nest: Nest) -> Group | None:
+        """Put one group in place of two. If a third must run between them, change nothing and return it."""
+        start, stop = self.groups.index(early), self.groups.index(late)
+        independent, dependent = [], {early: None}
+        for group in self.groups[start + 1 : stop]:
+            if group.after.isdisjoint(dependent):
+                independent.append(group)
+            elif group in late.after:
+                return group
+            else:
+                dependent[group] = None
+        both = {early, late}
+        merged = Group(nest, (early.after | late.after) - both, (early.before | late.before) - both)
+        for neighbours in [group.before for group in merged.after] + [group.after for group in merged.before]:
+            neighbours -= both
+            neighbours.add(merged)
+        self.groups[start : stop + 1] = [*independent, merged, *list(dependent)[1:]]
+        self._group |= {stage.node: merged for stage in nest.stages}
+        return None
+
+
+def _accesses(stages: Sequence[Stage]) -> dict[Node, Element]:
+    elements = [element for stage in stages for element in (*stage.reads, stage.destination)]
+    return {element.node: element for element in sorted(elements, key=_reach)}
+
+
+def _reach(element: Element) -> int:
+    return volume(axes_in(element.position))

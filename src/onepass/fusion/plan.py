@@ -1,0 +1,129 @@
+"""What the planner produces. Every kernel has one form:
+
+for each chunk of rows, in parallel:
+    sweep, sweep, ...       a later sweep may use an earlier one's totals
+combine the chunks' partial results, in order
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from onepass.fusion.stage import Element, Stage, volume
+from onepass.ir.graph import SourceLine
+from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten
+from onepass.ir.nodes import Input, Node
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why two operations are in different kernels, in the user's terms."""
+
+    reason: str
+    where: SourceLine | None
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}" if self.where else self.reason
+
+
+@dataclass(frozen=True, slots=True)
+class Layouts:
+    """How values lie in memory: inputs as they came, and the rest densely, slowest dimension first."""
+
+    orders: dict[Node, tuple[int, ...]]
+
+    def address(self, element: Element) -> Index:
+        """In elements, from the array's first."""
+        node, position = element
+        strides = node.kind.strides if isinstance(node.kind, Input) else dense_strides(node.shape, self.orders[node])
+        return flatten(position, strides)
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """A loop along one axis."""
+
+    axis: Axis
+    body: Body
+
+
+Body: TypeAlias = tuple[Sweep | Stage, ...]
+
+
+def placed(body: Body, outer: tuple[Sweep, ...] = ()) -> Iterator[tuple[Stage, tuple[Sweep, ...]]]:
+    """Each stage, with the sweeps around it."""
+    for item in body:
+        if isinstance(item, Sweep):
+            yield from placed(item.body, (*outer, item))
+        else:
+            yield item, outer
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    rows: tuple[Axis, ...]
+    """The outermost axes, which are cut into chunks."""
+    body: Body
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage, _ in placed(self.body)]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    main: Phase
+    finish: Phase
+    """Reductions that span chunks appear in both phases. Here they are combined, and used."""
+    memory_order: tuple[Axis, ...]
+    """The axes, from the slowest in memory to the fastest."""
+    short: frozenset[Axis]
+    """Axes so short that no sweep runs along them: a tile covers each whole."""
+    reads: tuple[Element, ...]
+    """What it reads from memory."""
+    writes: Mapping[Node, Element]
+    """Where each value that is wanted afterwards goes."""
+
+    @property
+    def stages(self) -> list[Stage]:
+        return list(dict.fromkeys(self.main.stages + self.finish.stages))
+
+    @property
+    def updates_inputs(self) -> bool:
+        return any(stage.is_update for stage in self.stages)
+
+    @cached_property
+    def bytes_read(self) -> int:
+        return _traffic(self.reads)
+
+    @cached_property
+    def bytes_written(self) -> int:
+        return _traffic(self.writes.values())
+
+
+def _traffic(elements: Iterable[Element]) -> int:
+    """No array counts more than once, however many times a kernel comes back to it."""
+    visited: Counter[Node] = Counter()
+    for node, position in elements:
+        visited[node] += volume(axes_in(position))
+    return sum(min(count, node.size) * node.dtype.itemsize for node, count in visited.items())
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    inputs: tuple[Node, ...]
+    results: tuple[Node, ...]
+    checks: tuple[Node, ...]
+    kernels: tuple[Kernel, ...]
+    """In running order. All checks are complete before the first kernel that updates an input."""
+    layouts: Layouts
+    refusals: tuple[Refusal, ...]
+
+    @property
+    def temporaries(self) -> list[Node]:
+        lasting = {*self.inputs, *self.results, *self.checks}
+        return [node for kernel in self.kernels for node, _ in kernel.writes.values() if node not in lasting]

@@ -1,0 +1,153 @@
+"""From a graph to a plan. The two phases, keeping and merging, are run again if the outcome calls for it."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from onepass.fusion.axes import without_divisions
+from onepass.fusion.context import Budget, Context
+from onepass.fusion.keep import COST_OF_MEMORY, split_into_stages
+from onepass.fusion.merge import Group, Merger
+from onepass.fusion.order import memory_order, preferences
+from onepass.fusion.plan import Layouts, Plan
+from onepass.fusion.stage import Stage, volume
+from onepass.fusion.sweeps import kernel_for
+from onepass.fusion.updates import Commit, commits_for, reads_of_destination, reads_only_in_step
+from onepass.ir import build
+from onepass.ir.graph import Graph, Origin, ancestry
+from onepass.ir.index import axes_in, every_position
+from onepass.ir.nodes import Node
+
+
+def plan(graph: Graph, budget: Budget) -> Plan:
+    return _Planner(graph, budget).plan()
+
+
+class _Planner:
+    def __init__(self, graph: Graph, budget: Budget) -> None:
+        self._graph, self._budget = graph, budget
+        self._origins = _origins_of_every_node(graph)
+        self._orders: dict[Node, tuple[int, ...]] = {}
+        self._checks = [self._own_buffer(check, ()) for check in graph.checks]
+        self._results = [self._own_buffer(result.value, result.order) for result in graph.results]
+        self._commits = {commit.value: commit for update in graph.updates for commit in commits_for(update)}
+        for node in self._commits:
+            self._inherit_origin(node)
+        self._copies: list[Node] = []
+        self._decided: dict[Node, bool] = {}
+
+    def plan(self) -> Plan:
+        may_recompute = True
+        while True:
+            roots = [*self._checks, *self._results, *self._commits]
+            context = Context(self._budget, Layouts(dict(self._orders)), frozenset(roots), self._origins)
+            stages = split_into_stages(roots, self._commits, self._decided, context)
+            stages = [_laid_out(without_divisions(stage, context), context) for stage in stages]
+            if unsafe := [s for s in stages if s.is_update and not reads_only_in_step(s, s, context.layouts)]:
+                self._update_through_temporaries(unsafe)
+                continue
+            merger = Merger(stages, self._checks, self._copies, context)
+            if may_recompute and (cheap := _cheaper_to_recompute(merger.groups, context)):
+                self._decided = dict.fromkeys(cheap, False) | self._decided
+                may_recompute = False
+                continue
+            try:
+                groups = _running_order(merger.groups)
+            except graphlib.CycleError as cycle:
+                self._update_through_temporaries([s for group in cycle.args[1] for s in group.nest.stages])
+                continue
+            kernels = []
+            for group in groups:
+                nodes = {stage.node for stage in group.nest.stages}
+                kernels.append(kernel_for(group.nest, {x for x in nodes if merger.is_stored(x, nodes)}, context))
+            results, checks, refusals = tuple(self._results), tuple(self._checks), tuple(merger.refusals())
+            return Plan(self._graph.inputs, results, checks, tuple(kernels), context.layouts, refusals)
+
+    def _own_buffer(self, node: Node, order: tuple[int, ...]) -> Node:
+        if node in self._orders or not node.inputs:
+            node = self._copy(node)
+        self._orders[node] = order
+        return node
+
+    def _copy(self, node: Node) -> Node:
+        return self._inherit_origin(build.view(node, node.shape, every_position(node.shape)))
+
+    def _inherit_origin(self, view: Node) -> Node:
+        if origin := self._origins.get(view.inputs[0]):
+            self._origins[view] = origin
+        return view
+
+    def _update_through_temporaries(self, stages: Sequence[Stage]) -> None:
+        for node in {stage.node: None for stage in stages if stage.is_update and stage.node not in self._copies}:
+            commit: Commit = self._commits.pop(node)
+            self._decided[node] = True
+            self._copies.append(copy := self._copy(node))
+            self._commits[copy] = replace(commit, value=copy)
+
+
+def _origins_of_every_node(graph: Graph) -> dict[Node, Origin]:
+    """A node that the front end made on the way to an operation's result belongs to that operation."""
+    origins = dict(graph.origins)
+    for node in ancestry(graph.roots) if origins else ():
+        unnamed = [node] if node in origins else []
+        while unnamed:
+            operands = [x for x in unnamed.pop().inputs if x.inputs and x not in origins]
+            origins |= dict.fromkeys(operands, origins[node])
+            unnamed += operands
+    return origins
+
+
+def _laid_out(stage: Stage, context: Context) -> Stage:
+    """Give a temporary the layout that its own loops walk best."""
+    if stage.node not in context.layouts.orders:
+        order = memory_order(stage.axes, preferences([stage], context))
+        depths = [max(map(order.index, axes_in([index])), default=-1) for index in stage.element.position]
+        context.layouts.orders[stage.node] = tuple(sorted(range(len(depths)), key=depths.__getitem__))
+    return stage
+
+
+def _cheaper_to_recompute(groups: Sequence[Group], context: Context) -> list[Node]:
+    """Values that were kept in the hope of sharing a kernel with their users, and do not repay a trip to memory."""
+    users: dict[Node, list[tuple[Group, Stage]]] = defaultdict(list)
+    for group in groups:
+        for stage in group.nest.stages:
+            for read in stage.reads:
+                users[read.node].append((group, stage))
+    cheap: dict[Node, None] = {}
+    for group in groups:
+        for stage in group.nest.stages:
+            uses = users[stage.node]
+            kernels = {user for user, _ in uses}
+            if stage.combiner or stage.node in context.wanted or kernels <= {group} or len(uses) == 1:
+                continue
+            if any(read.node in cheap for read in stage.reads) or any(
+                volume(s.axes) > stage.node.size for _, s in uses
+            ):
+                continue
+            loaded = sum(node.nbytes for node in {read.node for read in stage.reads})
+            traffic_if_kept = loaded + stage.node.nbytes * len(kernels | {group})
+            if len(kernels) * loaded <= traffic_if_kept and (len(uses) - 1) * stage.cost <= 2 * COST_OF_MEMORY:
+                cheap[stage.node] = None
+    return list(cheap)
+
+
+def _running_order(groups: Sequence[Group]) -> Sequence[Group]:
+    """As they are, but with each update after every kernel that reads what it overwrites."""
+    updates = [(group, stage) for group in groups for stage in group.nest.stages if stage.is_update]
+    if not updates:
+        return groups
+    rank = {group: place for place, group in enumerate(groups)}
+    after: Mapping[Group, set[Group]] = {group: set(group.after) for group in groups}
+    for writer, update in updates:
+        readers = (group for group in groups if any(reads_of_destination(update, s) for s in group.nest.stages))
+        after[writer].update(group for group in readers if group is not writer)
+    sorter = graphlib.TopologicalSorter({group: sorted(after[group], key=rank.__getitem__) for group in groups})
+    sorter.prepare()
+    order: list[Group] = []
+    ready: list[Group] = []
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], key=rank.__getitem__, reverse=True)
+        order.append(ready.pop())
+        sorter.done(order[-1])
+    return order

@@ -1,0 +1,145 @@
+"""The planner's unit of work: one value, computed at every position from values that are already there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from onepass.ir.build import broadcast_position, common_shape
+from onepass.ir.index import Axis, Index, Lookup, Position, Within, axes_for, axes_in, substitute, within
+from onepass.ir.nodes import Combiner, Const, Gather, Iota, Literal, Map, Node, Reduce, Splice, View
+
+
+class Element(NamedTuple):
+    """node[position]. Under a splice the position may be out of range; the value is then arbitrary, and unused."""
+
+    node: Node
+    position: Position
+
+    def operands(self) -> tuple[Element, ...]:
+        """The elements that this is computed from. The last one of a view or a gather is its value."""
+        node, position = self
+        match node.kind:
+            case Map():
+                return tuple([Element(x, broadcast_position(position, x.shape)) for x in node.inputs])
+            case View(source):
+                values = dict(zip(axes_for(node.shape), position, strict=True))
+                return (Element(node.inputs[0], substitute(source, values)),)
+            case Splice(region):
+                inner = tuple((index - span.start) // span.step for index, span in zip(position, region, strict=True))
+                base, part = Element(node.inputs[0], position), Element(node.inputs[1], inner)
+                known = {test.known for test in self.region_tests()}
+                return (base,) if False in known else (base, part) if known else (part,)
+            case Gather():
+                array, *tables = node.inputs
+                rank = len(common_shape(tables))
+                indices = [Element(x, broadcast_position(position[:rank], x.shape)) for x in tables]
+                found = (Index.of(Lookup(*index, extent)) for index, extent in zip(indices, array.shape, strict=False))
+                return (*indices, Element(array, (*found, *position[rank:])))
+        return ()
+
+    def region_tests(self) -> list[Within]:
+        """For a splice: what must hold for this element to come from the new part."""
+        assert isinstance(self.node.kind, Splice)
+        tests = []
+        for index, span, extent in zip(self.position, self.node.kind.region, self.node.shape, strict=True):
+            if len(span) < extent:
+                tests += [
+                    within(index - span.start, span.stop - span.start),
+                    within((index - span.start) % span.step, 1),
+                ]
+        return [test for test in tests if not test.known]
+
+    def bounds_tests(self) -> list[Within]:
+        """What must hold for this element to be safe to load."""
+        tests = (within(index, extent) for index, extent in zip(self.position, self.node.shape, strict=True))
+        return [test for test in tests if not test.known]
+
+
+def needs_no_memory(node: Node) -> bool:
+    return isinstance(node.kind, Const | Literal | Iota)
+
+
+def step_cost(node: Node) -> int:
+    """Roughly, vector instructions for each element."""
+    match node.kind:
+        case Map(operator):
+            return operator.cost
+        case Splice() | Gather():
+            return 3
+        case Reduce(combiner):
+            return len(combiner.result) ** 3
+    return 0
+
+
+def volume(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    element: Element
+    """What it computes, in terms of its axes."""
+    destination: Element
+    """Where that goes if it is stored: the same element, or one of an input that is updated."""
+    operands: tuple[Element, ...]
+    """What a reduction combines. For any other stage, the element itself."""
+    steps: Mapping[Element, tuple[Element, ...]]
+    """The operands of every element that is computed on the way."""
+    reads: tuple[Element, ...]
+    """Elements of inputs and of other stages."""
+
+    @property
+    def node(self) -> Node:
+        return self.element.node
+
+    @property
+    def combiner(self) -> Combiner | None:
+        return self.node.kind.combiner if isinstance(self.node.kind, Reduce) else None
+
+    @property
+    def is_update(self) -> bool:
+        return self.destination.node is not self.node
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return axes_in(self.operands[0].position)
+
+    @cached_property
+    def kept(self) -> frozenset[Axis]:
+        """The axes that the value varies along."""
+        return axes_in(self.element.position)
+
+    @cached_property
+    def reduced(self) -> frozenset[Axis]:
+        return self.axes - self.kept
+
+    @cached_property
+    def cost(self) -> int:
+        combining = step_cost(self.node) if self.combiner else 0
+        return combining + len(self.reads) + sum(step_cost(node) for node, _ in self.steps if node.size > 1)
+
+    def computed_indices(self) -> list[Index]:
+        """Indices that are needed as numbers, not as addresses."""
+        indices = []
+        for element in self.steps:
+            if isinstance(element.node.kind, Iota):
+                indices += element.position
+            elif isinstance(element.node.kind, Splice):
+                indices += [test.index for test in element.region_tests()]
+        return indices
+
+    def substitute(self, values: Mapping[Axis, Index]) -> Stage:
+        if self.axes.isdisjoint(values):
+            return self
+        position = cache(lambda old: substitute(old, values))
+
+        def moved(*elements: Element) -> tuple[Element, ...]:
+            return tuple([Element(node, position(old)) for node, old in elements])
+
+        element, destination = moved(self.element, self.destination)
+        steps = {moved(step)[0]: moved(*operands) for step, operands in self.steps.items()}
+        return Stage(element, destination, moved(*self.operands), steps, moved(*self.reads))

@@ -1,0 +1,75 @@
+"""From stages that are known to fit together to the sweeps of their kernel."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from onepass.fusion.axes import are_contiguous, changed, join
+from onepass.fusion.context import Context
+from onepass.fusion.legality import Nest
+from onepass.fusion.plan import Body, Kernel, Phase, Sweep
+from onepass.fusion.stage import Element, Stage
+from onepass.ir.index import Axis
+from onepass.ir.nodes import Node
+
+
+def kernel_for(nest: Nest, stored: Collection[Node], context: Context) -> Kernel:
+    nest = _with_contiguous_axes_joined(nest, stored, context)
+    main = [stage for stage in nest.stages if stage.combiner or stage.node not in nest.late]
+    finish = [stage for stage in nest.stages if stage.node in nest.late]
+    whole_rows = [stage.reduced for stage in main if stage.node not in nest.late]
+    return Kernel(
+        main=_phase({stage: [axis for axis in nest.order if axis in stage.axes] for stage in main}, whole_rows),
+        finish=_phase({stage: [axis for axis in nest.order if axis in stage.kept] for stage in finish}, []),
+        memory_order=nest.memory_order,
+        short=frozenset(nest.memory_order) - set(nest.order),
+        reads=tuple(_reads(nest)),
+        writes={stage.node: stage.destination for stage in nest.stages if stage.node in stored},
+    )
+
+
+def _reads(nest: Nest) -> list[Element]:
+    inside = {stage.node for stage in nest.stages}
+    return list(dict.fromkeys(read for stage in nest.stages for read in stage.reads if read.node not in inside))
+
+
+def _with_contiguous_axes_joined(nest: Nest, stored: Collection[Node], context: Context) -> Nest:
+    accesses = _reads(nest) + [stage.destination for stage in nest.stages if stage.node in stored]
+    indices = {*map(context.layouts.address, accesses), *(x for stage in nest.stages for x in stage.computed_indices())}
+    for outer, inner in itertools.combinations(nest.memory_order, 2):
+        if are_contiguous(outer, inner, nest.stages, indices):
+            joined = context.new_axis(outer.extent * inner.extent)
+            stages = changed(nest.stages, join(outer, inner, joined))
+            order = dict.fromkeys(joined if axis in (outer, inner) else axis for axis in nest.order)
+            memory_order = (joined if axis == inner else axis for axis in nest.memory_order if axis != outer)
+            simpler = Nest(tuple(stages), tuple(order), tuple(memory_order), nest.late)
+            return _with_contiguous_axes_joined(simpler, stored, context)
+    return nest
+
+
+def _phase(paths: Mapping[Stage, Sequence[Axis]], uncut: Sequence[frozenset[Axis]]) -> Phase:
+    body = inner = _body(paths)
+    rows = []
+    while len(inner) == 1 and isinstance(sweep := inner[0], Sweep) and not any(sweep.axis in axes for axes in uncut):
+        rows.append(sweep.axis)
+        inner = sweep.body
+    return Phase(tuple(rows), body)
+
+
+def _body(paths: Mapping[Stage, Sequence[Axis]]) -> Body:
+    """Each stage joins the earliest sweep in which its operands are ready. Updates wait for the last."""
+    producers = {stage.node: stage for stage in paths}
+    waves: dict[Stage, int] = {}
+    for stage, path in paths.items():
+        waves[stage] = 0
+        for producer in (producers[read.node] for read in stage.reads if read.node in producers):
+            same_step = bool(path) and paths[producer][:1] == path[:1] and path[0] in producer.kept
+            waves[stage] = max(waves[stage], waves[producer] + (not same_step))
+    last = max(waves.values(), default=0)
+    members: dict[tuple[int, Axis | Stage], dict[Stage, Sequence[Axis]]] = defaultdict(dict)
+    for stage, path in paths.items():
+        members[last if stage.is_update else waves[stage], path[0] if path else stage][stage] = path[1:]
+    return tuple(
+        Sweep(place, _body(members[wave, place])) if isinstance(place, Axis) else place
+        for wave, place in sorted(members, key=lambda key: key[0])
+    )

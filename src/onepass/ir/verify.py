@@ -1,0 +1,94 @@
+"""What it means for a graph to be well formed. A failure here is a fault of a front end or a pass, not of the user."""
+
+from collections.abc import Iterator
+
+from onepass.ir import build
+from onepass.ir.graph import Graph, ancestry
+from onepass.ir.index import Within, axes_for, axes_in
+from onepass.ir.nodes import DTYPES, Const, Gather, Input, Iota, Literal, Map, Node, Reduce, Shape, Splice, View
+from onepass.ir.operators import Operator
+
+
+class IllFormed(Exception):
+    """Names the node and the fault."""
+
+
+def verify(graph: Graph) -> None:
+    arguments = set(graph.inputs)
+    for node in ancestry([*graph.inputs, *graph.roots]):
+        if isinstance(node.kind, Input) != (node in arguments):
+            raise IllFormed(f"{node}: unknown argument")
+        for fault in _node_faults(node):
+            raise IllFormed(f"{node}: {fault}")
+    for result in graph.results:
+        if sorted(result.order) != list(range(len(result.value.shape))):
+            raise IllFormed(f"{result.value}: {result.order} is not an order of its dimensions")
+    for update in graph.updates:
+        target, value = update.target, update.value
+        if target not in arguments or (target.dtype, target.shape) != (value.dtype, value.shape):
+            raise IllFormed(f"{value}: cannot update {target}")
+    for check in graph.checks:
+        if check.shape or check.dtype != bool:
+            raise IllFormed(f"{check}: a check is a scalar bool")
+
+
+def _node_faults(node: Node) -> Iterator[str]:
+    if node.dtype not in DTYPES:
+        yield "unfit dtype"
+    if not node.size:
+        yield "is empty"
+    match node.kind, node.inputs:
+        case Input(strides), []:
+            if len(strides) != len(node.shape):
+                yield f"{len(strides)} strides for rank {len(node.shape)}"
+        case Const(bits) | Literal(bits), []:
+            if node.shape or len(bits) != node.dtype.itemsize:
+                yield "is not one scalar"
+        case Iota(), []:
+            yield from _mismatch(node, build.iota(node.size))
+        case Map(operator), [_, *_]:
+            yield from _map_faults(node, operator)
+        case View(position), [x]:
+            if len(position) != len(x.shape) or not axes_in(position) <= set(axes_for(node.shape)):
+                yield f"its position does not fit {x}"
+            elif not all(Within(index, extent).known for index, extent in zip(position, x.shape, strict=True)):
+                yield f"reads outside {x}"
+            yield from _mismatch(node, build.view(x, node.shape, position))
+        case Splice(region), [base, part]:
+            if tuple(map(len, region)) != part.shape or not _inside(region, base.shape) or part.dtype != base.dtype:
+                yield f"{part} does not fit {region} of {base}"
+            yield from _mismatch(node, base)
+        case Gather(), [source, *indices] if 0 < len(indices) <= len(source.shape):
+            if any(index.dtype != "int64" for index in indices):
+                yield "unfit dtype for an index"
+            yield from _mismatch(node, build.gather(source, *indices))
+        case Reduce(combiner, dimensions, field), [first, *_]:
+            if not set(dimensions) <= set(range(len(first.shape))):
+                yield f"axis out of range for {first}"
+            if [(x.dtype, x.shape) for x in node.inputs] != [(x.dtype, first.shape) for x in combiner.identity]:
+                yield f"unfit dtypes or shapes for {combiner.name}"
+            yield from _mismatch(node, build.reduce(combiner, node.inputs, dimensions, field))
+        case _:
+            yield f"cannot have {len(node.inputs)} inputs"
+
+
+def _map_faults(node: Node, operator: Operator) -> Iterator[str]:
+    dtypes = [x.dtype for x in node.inputs]
+    if len(dtypes) != operator.arity:
+        yield f"{operator} takes {operator.arity} operands"
+    if operator.name == "where" and dtypes.pop(0) != bool:
+        yield "unfit dtype for a condition"
+    if len(set(dtypes)) > 1 or dtypes[0].kind not in operator.kinds:
+        yield f"unfit dtypes for {operator}: {', '.join(map(str, dtypes))}"
+    yield from _mismatch(node, build.apply(operator, *node.inputs))
+
+
+def _mismatch(node: Node, expected: Node) -> Iterator[str]:
+    if (node.dtype, node.shape) != (expected.dtype, expected.shape):
+        yield f"should be {expected.dtype}{list(expected.shape)}"
+
+
+def _inside(region: tuple[range, ...], shape: Shape) -> bool:
+    return len(region) == len(shape) and all(
+        span.step > 0 and span.start >= 0 and span[-1] < extent for span, extent in zip(region, shape, strict=True)
+    )

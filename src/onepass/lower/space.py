@@ -1,0 +1,154 @@
+"""A routine's iteration space: its loops, and indices, addresses and masks in terms of them.
+
+This is where sizes leave the code. Every number that is not part of the structure becomes an argument.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from onepass.ir.index import Atom, Axis, Index, Lookup, Quotient, Remainder, Within, axes_in
+from onepass.ir.nodes import Const, DType, Node
+from onepass.ir.operators import BOOL, Operator, cast_to
+from onepass.lower import ssa
+from onepass.lower.schedule import Schedule
+from onepass.lower.ssa import Address, Tile
+from onepass.lower.writer import INDEX, Writer
+
+# Chunks are numbered from zero, which spares their coordinates the sign rules of floor_divide.
+COUNT_DIVIDE = Operator("count_divide", np.floor_divide, lambda a, b: a.apply("divide", b), 2, "i")
+SMALL_STRIDE = 4
+"""Strides up to this are part of the code, so that a back end can load and shuffle in place of gathering."""
+
+
+class Space:
+    def __init__(self, writer: Writer, schedule: Schedule, short: frozenset[Axis], lookup: Callable[[Lookup], Tile]):
+        self.arguments: list[int | Node] = []
+        self.buffers: dict[Node, int] = {}
+        self.tile_axis = {axis: number for number, axis in enumerate(schedule.tiles)}
+        self._writer, self._schedule, self._lookup = writer, schedule, lookup
+        self._slots: dict[Hashable, int] = {}
+        self._small_stride = max(SMALL_STRIDE, math.prod(sorted(axis.extent for axis in short)[-2:]))
+        self._index: dict[Axis, Tile] = {}
+        self._masks: dict[int, Tile] = {}
+        self._ranges: dict[Axis, tuple[Tile, Tile]] = {}
+        self.chunk_coordinates: dict[Axis, Tile] = {}
+        self._find_chunk()
+        for axis in sorted(short.intersection(schedule.tiles)):
+            self._index[axis] = writer.constant(0)
+            if schedule.tiles[axis].size > axis.extent:
+                self._masks[self.tile_axis[axis]] = self._below(axis, self.size(axis.extent, axis))
+
+    def size(self, number: int, owner: Hashable) -> Tile:
+        """An argument. Equal numbers share one only if they have one owner, lest chance change the code."""
+        return self._argument((owner, number), number, INDEX)
+
+    def scalar(self, node: Node) -> Tile:
+        assert isinstance(node.kind, Const)
+        return self._argument(node, node, node.dtype)
+
+    def flag(self, value: bool, owner: Hashable) -> Tile:
+        return self._writer.apply(cast_to(BOOL), self.size(int(value), owner))
+
+    def step(self, axis: Axis) -> int:
+        return self._schedule.tiles[axis].size if axis in self.tile_axis else 1
+
+    def range(self, axis: Axis) -> tuple[Tile, Tile]:
+        """The part of an axis that this chunk covers."""
+        return self._ranges.get(axis) or (self._writer.constant(0), self.size(axis.extent, axis))
+
+    @contextmanager
+    def loop(self, axis: Axis, bounds: tuple[Tile, Tile] | None = None) -> Iterator[None]:
+        start, stop = bounds or self.range(axis)
+        with self._writer.loop(start, stop, self.step(axis), self.tile_axis.get(axis)) as (index, mask):
+            self._index[axis] = index
+            if mask:
+                self._masks[self.tile_axis[axis]] = mask
+            yield
+
+    def tile_axes(self, axes: Iterable[Axis]) -> list[int]:
+        return sorted(self.tile_axis[axis] for axis in axes if axis in self.tile_axis)
+
+    def masks(self, tile_axes: Iterable[int]) -> tuple[Tile, ...]:
+        """Which lanes lie inside their axes."""
+        return tuple(self._masks[axis] for axis in tile_axes if axis in self._masks)
+
+    def address(self, array: Node, index: Index, base: Tile | None = None, lanes: Index | None = None) -> Address:
+        """Of array[base + index + lanes], where `lanes` counts its axes from the start of the current tile."""
+        offset = self._sum(index, array, lambda atom: self._index[atom] if isinstance(atom, Axis) else self._atom(atom))
+        strides = tuple(
+            (self.tile_axis[atom], factor if abs(factor) <= self._small_stride else self.size(factor, array))
+            for atom, factor in (index + (lanes or 0)).terms
+            if isinstance(atom, Axis) and atom in self.tile_axis
+        )
+        buffer = self.buffers.setdefault(array, len(self.buffers))
+        return Address(buffer, self._writer.apply("add", base, offset) if base else offset, tuple(sorted(strides)))
+
+    def value(self, index: Index) -> Tile:
+        return self._sum(index, index, self._atom)
+
+    def test(self, within: Within) -> Tile:
+        writer, index = self._writer, within.index
+        extent = self.size(within.extent, within)
+        tiled = [axis for axis in axes_in([index]) if axis in self.tile_axis]
+        if index.is_affine and len(tiled) == 1 and index.coefficient(tiled[0]) == 1:
+            first = self._sum(index, index, lambda atom: self._index[atom] if isinstance(atom, Axis) else extent)
+            before = self._below(tiled[0], writer.apply("negative", first))
+            reached = self._below(tiled[0], writer.apply("subtract", extent, first))
+            return writer.apply("bitwise_and", reached, writer.apply("invert", before))
+        unsigned = cast_to(np.dtype(np.uint64))
+        return writer.apply("less", writer.apply(unsigned, self.value(index)), writer.apply(unsigned, extent))
+
+    def _find_chunk(self) -> None:
+        writer, schedule = self._writer, self._schedule
+        remaining = writer.pure(ssa.Coordinate, INDEX, (), "chunk")
+        for outer_axes, axis in reversed(list(enumerate(schedule.chunk))):
+            coordinate = remaining
+            if outer_axes:
+                count = self.size(schedule.chunks_along(axis), (axis, "chunks"))
+                remaining = writer.apply(COUNT_DIVIDE, coordinate, count)
+                coordinate = writer.apply("subtract", coordinate, writer.apply("multiply", remaining, count))
+            length = self.size(schedule.chunk[axis], (axis, "chunk"))
+            start = writer.apply("multiply", coordinate, length)
+            stop = writer.apply("minimum", writer.apply("add", start, length), self.size(axis.extent, axis))
+            self.chunk_coordinates[axis], self._ranges[axis] = coordinate, (start, stop)
+
+    def _argument(self, key: Hashable, value: int | Node, dtype: DType) -> Tile:
+        if key not in self._slots:
+            self._slots[key] = len(self.arguments)
+            self.arguments.append(value)
+        return self._writer.pure(ssa.Argument, dtype, (), self._slots[key])
+
+    def _below(self, axis: Axis, limit: Tile) -> Tile:
+        number = self.tile_axis[axis]
+        return self._writer.pure(ssa.Below, BOOL, [number], number, limit)
+
+    def _sum(self, index: Index, owner: Hashable, value_of: Callable[[Atom], Tile]) -> Tile:
+        """Outer loops' terms are added first, so that their sum leaves the inner loops."""
+        writer = self._writer
+        total = self.size(index.offset, (owner, "offset"))
+        terms = [(value_of(atom), factor) for atom, factor in index.ordered_terms()]
+        for term, factor in sorted(terms, key=lambda pair: (len(pair[0].axes), writer.depth(pair[0]))):
+            if abs(factor) != 1:
+                term = writer.apply("multiply", term, self.size(factor, owner))
+            total = writer.apply("subtract" if factor == -1 else "add", total, term)
+        return total
+
+    def _atom(self, atom: Atom) -> Tile:
+        writer = self._writer
+        match atom:
+            case Axis() if atom in self.tile_axis:
+                number = self.tile_axis[atom]
+                return writer.pure(ssa.Spread, INDEX, [number], number, self._index[atom])
+            case Axis():
+                return self._index[atom]
+            case Lookup():
+                last = self.size(atom.extent - 1, atom)
+                return writer.apply("minimum", writer.apply("maximum", self._lookup(atom), writer.constant(0)), last)
+            case Quotient(dividend, divisor):
+                return writer.apply("floor_divide", self.value(dividend), self.size(divisor, dividend))
+            case Remainder(dividend, divisor):
+                whole = writer.apply("multiply", self._atom(Quotient(dividend, divisor)), self.size(divisor, dividend))
+                return writer.apply("subtract", self.value(dividend), whole)

@@ -1,0 +1,61 @@
+"""Writes the Python function that runs a plan: allocate, launch, free, and nothing else."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from onepass.fusion.plan import Kernel, Plan
+from onepass.ir.nodes import Node
+from onepass.lower.lowering import Launch
+from onepass.runtime.buffers import allocator
+
+Run: TypeAlias = Callable[..., tuple[NDArray[Any], ...]]
+
+
+class CheckFailed(Exception):
+    """One of the graph's checks was true. No input has been updated."""
+
+
+def driver(plan: Plan, launches: Sequence[tuple[Kernel, Launch]]) -> Callable[..., Run]:
+    """A function from one callable for each launch to a function of the plan's inputs."""
+    arrays = dict.fromkeys([*plan.inputs, *(array for _, launch in launches for array in launch.buffers)])
+    names = {array: f"array{number}" for number, array in enumerate(arrays)}
+    scope: dict[str, Any] = {"CheckFailed": CheckFailed}
+    for array in list(arrays)[len(plan.inputs) :]:
+        order = plan.layouts.orders.get(array, range(len(array.shape)))
+        scope[f"new_{names[array]}"] = allocator(array.shape, array.dtype, order)
+    lines = [
+        f"def bind({', '.join(f'launch{number}' for number in range(len(launches)))}):",
+        f"    def run({', '.join(names[array] for array in plan.inputs)}):",
+        *(f"        {line}" for line in _statements(plan, launches, names)),
+        f"        return ({''.join(f'{names[array]}, ' for array in plan.results)})",
+        "    return run",
+    ]
+    exec(_compiled("\n".join(lines)), scope)
+    bind: Callable[..., Run] = scope["bind"]
+    return bind
+
+
+def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: dict[Node, str]) -> Iterator[str]:
+    last_use = {array: number for number, (_, launch) in enumerate(launches) for array in launch.buffers}
+    first_update = next((number for number, (kernel, _) in enumerate(launches) if kernel.updates_inputs), None)
+    allocated, lasting = set(plan.inputs), {*plan.inputs, *plan.results}
+    for number, (_, launch) in enumerate(launches):
+        # Once an input has been updated, nothing may fail.
+        for _, later in launches[number:] if number == first_update else [launches[number]]:
+            yield from (f"{names[array]} = new_{names[array]}()" for array in later.buffers if array not in allocated)
+            allocated.update(later.buffers)
+        yield f"launch{number}({', '.join(names[array] for array in launch.buffers)})"
+        for array in launch.buffers:
+            if array in plan.checks and last_use[array] == number:
+                yield f"if {names[array]}: raise CheckFailed"
+            if last_use[array] == number < len(launches) - 1 and array not in lasting:
+                yield f"del {names[array]}"
+
+
+@lru_cache(256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<onepass driver>", "exec")
