@@ -117,7 +117,7 @@ def _overflows(draft: _Draft, node: Node, context: Context) -> bool:
 def _costs_from_memory(order: Iterable[Node]) -> tuple[dict[Node, int], set[Node]]:
     """An upper bound on the cost of an element if only reductions were kept, and the values that follow from one."""
     costs: dict[Node, int] = {}
-    after_reduction = set()
+    after_reduction: set[Node] = set()
     for node in order:
         if isinstance(node.kind, Input | Reduce):
             costs[node] = 1

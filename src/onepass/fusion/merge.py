@@ -64,7 +64,7 @@ class Merger:
 
     def _related_pairs(self) -> list[tuple[Node, Node]]:
         """A producer and its consumer save a store and a load; two readers of one array save a load."""
-        savings = {}
+        savings: dict[tuple[Node, Node], tuple[bool, int]] = {}
         for array, readers in self._readers.items():
             for place, reader in enumerate(readers):
                 for other in readers[place + 1 : place + 1 + NEIGHBOURS]:
@@ -89,7 +89,7 @@ class Merger:
         if isinstance(nest, Refusal):
             self._refusals[pair] = nest
             return False
-        if between := self._replace(*sorted(pair, key=self.groups.index), nest=nest):
+        if between := self._replace(pair, nest):
             blocker = self._context.name(between.nest.stages[-1].node)
             reason = f"the {blocker} has to run between this and the {self._context.name(first)}"
             self._refusals[pair] = self._context.refuse(second, reason)
@@ -135,9 +135,10 @@ class Merger:
         address = self._context.layouts.address
         return [(address(left), address(right)) for left, right in pairs or [largest]]
 
-    def _replace(self, early: Group, late: Group, nest: Nest) -> Group | None:
+    def _replace(self, pair: tuple[Group, Group], nest: Nest) -> Group | None:
         """Put one group in place of two. If a third must run between them, change nothing and return it."""
-        start, stop = self.groups.index(early), self.groups.index(late)
+        start, stop = sorted(map(self.groups.index, pair))
+        early, late = self.groups[start], self.groups[stop]
         independent, dependent = [], {early: None}
         for group in self.groups[start + 1 : stop]:
             if group.after.isdisjoint(dependent):

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from onepass.fusion.stage import Element, Stage, volume
-from onepass.ir.graph import SourceLine
+from onepass.ir.graph import Origin, SourceLine
 from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten
 from onepass.ir.nodes import Input, Node
 
@@ -122,6 +122,7 @@ class Plan:
     """In running order. All checks are complete before the first kernel that updates an input."""
     layouts: Layouts
     refusals: tuple[Refusal, ...]
+    origins: Mapping[Node, Origin]
 
     @property
     def temporaries(self) -> list[Node]:

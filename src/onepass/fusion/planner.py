@@ -15,7 +15,7 @@ from onepass.fusion.stage import Stage, volume
 from onepass.fusion.sweeps import kernel_for
 from onepass.fusion.updates import Commit, commits_for, reads_of_destination, reads_only_in_step
 from onepass.ir import build
-from onepass.ir.graph import Graph, Origin, ancestry
+from onepass.ir.graph import Graph
 from onepass.ir.index import axes_in, every_position
 from onepass.ir.nodes import Node
 
@@ -27,7 +27,7 @@ def plan(graph: Graph, budget: Budget) -> Plan:
 class _Planner:
     def __init__(self, graph: Graph, budget: Budget) -> None:
         self._graph, self._budget = graph, budget
-        self._origins = _origins_of_every_node(graph)
+        self._origins = dict(graph.origins)
         self._orders: dict[Node, tuple[int, ...]] = {}
         self._checks = [self._own_buffer(check, ()) for check in graph.checks]
         self._results = [self._own_buffer(result.value, result.order) for result in graph.results]
@@ -62,7 +62,7 @@ class _Planner:
                 nodes = {stage.node for stage in group.nest.stages}
                 kernels.append(kernel_for(group.nest, {x for x in nodes if merger.is_stored(x, nodes)}, context))
             results, checks, refusals = tuple(self._results), tuple(self._checks), tuple(merger.refusals())
-            return Plan(self._graph.inputs, results, checks, tuple(kernels), context.layouts, refusals)
+            return Plan(self._graph.inputs, results, checks, tuple(kernels), context.layouts, refusals, self._origins)
 
     def _own_buffer(self, node: Node, order: tuple[int, ...]) -> Node:
         if node in self._orders or not node.inputs:
@@ -84,18 +84,6 @@ class _Planner:
             self._decided[node] = True
             self._copies.append(copy := self._copy(node))
             self._commits[copy] = replace(commit, value=copy)
-
-
-def _origins_of_every_node(graph: Graph) -> dict[Node, Origin]:
-    """A node that the front end made on the way to an operation's result belongs to that operation."""
-    origins = dict(graph.origins)
-    for node in ancestry(graph.roots) if origins else ():
-        unnamed = [node] if node in origins else []
-        while unnamed:
-            operands = [x for x in unnamed.pop().inputs if x.inputs and x not in origins]
-            origins |= dict.fromkeys(operands, origins[node])
-            unnamed += operands
-    return origins
 
 
 def _laid_out(stage: Stage, context: Context) -> Stage:

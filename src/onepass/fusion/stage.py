@@ -124,7 +124,7 @@ class Stage:
 
     def computed_indices(self) -> list[Index]:
         """Indices that are needed as numbers, not as addresses."""
-        indices = []
+        indices: list[Index] = []
         for element in self.steps:
             if isinstance(element.node.kind, Iota):
                 indices += element.position

@@ -28,7 +28,7 @@ def verify(graph: Graph) -> None:
         if target not in arguments or (target.dtype, target.shape) != (value.dtype, value.shape):
             raise IllFormed(f"{value}: cannot update {target}")
     for check in graph.checks:
-        if check.shape or check.dtype != bool:
+        if check.shape or check.dtype.kind != "b":
             raise IllFormed(f"{check}: a check is a scalar bool")
 
 
@@ -76,7 +76,7 @@ def _map_faults(node: Node, operator: Operator) -> Iterator[str]:
     dtypes = [x.dtype for x in node.inputs]
     if len(dtypes) != operator.arity:
         yield f"{operator} takes {operator.arity} operands"
-    if operator.name == "where" and dtypes.pop(0) != bool:
+    if operator.name == "where" and dtypes.pop(0).kind != "b":
         yield "unfit dtype for a condition"
     if len(set(dtypes)) > 1 or dtypes[0].kind not in operator.kinds:
         yield f"unfit dtypes for {operator}: {', '.join(map(str, dtypes))}"

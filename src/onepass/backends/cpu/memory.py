@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from onepass.backends.cpu.arithmetic import llvm_type, type_suffix, typed
+from onepass.backends.cpu import masked
+from onepass.backends.cpu.arithmetic import typed
 from onepass.backends.cpu.builder import Pointer
 from onepass.backends.cpu.tiles import Place, Tiles
 from onepass.formulas.value import Value
@@ -79,11 +80,11 @@ class Access:
                 wide = function.load(start, self._dtype, span)
                 values |= {number: function.shuffle(wide, wide, picks) for number, picks in members.items()}
         else:
-            for rows, members in self._transposed_groups():
-                loaded = [function.load(row, self._dtype, len(members)) for row in rows]
-                count = lanes // len(members)
+            for rows, numbers in self._transposed_groups():
+                loaded = [function.load(row, self._dtype, len(numbers)) for row in rows]
+                count = lanes // len(numbers)
                 vectors = [tiles.join(loaded[first : first + count]) for first in range(0, lanes, count)]
-                values |= zip(members, self._shuffled(vectors, _unzip), strict=True)
+                values |= zip(numbers, self._shuffled(vectors, _unzip), strict=True)
         return [values[number] for number in range(len(self.places))]
 
     def _store_whole(self, values: Sequence[Value], streaming: Value | None) -> None:
@@ -99,15 +100,13 @@ class Access:
                 if len(source) == span:
                     function.store(start, wide)
                 else:
-                    self._write(
-                        "store", wide, f"ptr {start.text}", function.vector([x in source for x in range(span)], bool)
-                    )
+                    masked.store(function, start, None, function.vector([x in source for x in range(span)], bool), wide)
         else:
-            for rows, members in self._transposed_groups():
-                vectors = self._shuffled([values[number] for number in members], _zip)
+            for rows, numbers in self._transposed_groups():
+                vectors = self._shuffled([values[number] for number in numbers], _zip)
                 for number, row in enumerate(rows):
-                    vector, first = divmod(number * len(members), self.lanes)
-                    function.store(row, tiles.slice(vectors[vector], first, len(members)))
+                    vector, first = divmod(number * len(numbers), self.lanes)
+                    function.store(row, tiles.slice(vectors[vector], first, len(numbers)))
 
     def _store_vector(self, start: Pointer, value: Value, streaming: Value | None) -> None:
         function = self._function
@@ -170,43 +169,21 @@ class Access:
     # Some lanes may be inactive.
 
     def _load_masked(self) -> list[Value]:
-        function, values = self._function, []
-        for place in self.places:
-            mask = self._mask(place)
-            if self.lanes == 1:
-                result = function.variable(self._zero())
-                with function.when(mask):
-                    result.set(function.load(self._start(place), self._dtype))
-                values.append(result.get())
-            elif self._is_contiguous:
-                values.append(self._ordered(self._read("load", f"ptr {self._start(place).text}", self._ordered(mask))))
-            else:
-                values.append(self._read("gather", self._pointers(place), mask))
-        return values
+        return [self._ordered(masked.load(self._function, *self._target(place), self._dtype)) for place in self.places]
 
     def _store_masked(self, values: Sequence[Value]) -> None:
         for place, value in zip(self.places, values, strict=True):
-            mask = self._mask(place)
-            if self.lanes == 1:
-                with self._function.when(mask):
-                    self._function.store(self._start(place), value)
-            elif self._is_contiguous:
-                self._write("store", self._ordered(value), f"ptr {self._start(place).text}", self._ordered(mask))
-            else:
-                self._write("scatter", value, self._pointers(place), mask)
+            masked.store(self._function, *self._target(place), self._ordered(value))
 
-    def _read(self, kind: str, where: str, mask: Value) -> Value:
-        arguments = [where, "i32 1", typed(mask), typed(self._zero())]
-        call = self._function.call_text(self._intrinsic(kind, mask), llvm_type(self._dtype, self.lanes), arguments)
-        return self._function.value(call, self._dtype, self.lanes)
-
-    def _write(self, kind: str, value: Value, where: str, mask: Value) -> None:
-        arguments = [typed(value), where, "i32 1", typed(mask)]
-        self._function.emit(self._function.call_text(self._intrinsic(kind, mask), "void", arguments))
-
-    def _intrinsic(self, kind: str, mask: Value) -> str:
-        pointer = "p0" if kind in ("load", "store") else f"v{mask.lanes}p0"
-        return f"llvm.masked.{kind}.{type_suffix(self._dtype, mask.lanes)}.{pointer}"
+    def _target(self, place: Place) -> tuple[Pointer, Value | None, Value]:
+        """A pointer, each lane's offset from it unless they are consecutive, and the mask."""
+        function = self._function
+        if self._is_contiguous:
+            return self._start(place), None, self._ordered(self._mask(place))
+        offsets = function.vector(range(self.lanes), np.int64) * function.splat(self._number(self._stride), self.lanes)
+        if not self._is_regular:
+            offsets += self._tiles.get(self._address.offset, place)
+        return self._pointer(place), offsets, self._mask(place)
 
     def _mask(self, place: Place) -> Value:
         masks = [self._tiles.get(mask, place, self.lanes) for mask in self._masks]
@@ -240,14 +217,8 @@ class Access:
 
     def _ordered(self, value: Value) -> Value:
         """Between the order of lanes and that of memory."""
-        return value if self._stride == 1 else self._function.shuffle(value, value, range(self.lanes)[::-1])
-
-    def _pointers(self, place: Place) -> str:
-        function = self._function
-        offsets = function.vector(range(self.lanes), np.int64) * function.splat(self._number(self._stride), self.lanes)
-        if not self._is_regular:
-            offsets += self._tiles.get(self._address.offset, place)
-        return f"<{self.lanes} x ptr> {function.advance(self._pointer(place), offsets, self._dtype).text}"
+        is_reversed = self._is_contiguous and self._stride == -1
+        return self._function.shuffle(value, value, range(self.lanes)[::-1]) if is_reversed else value
 
 
 def _unzip(tiles: Tiles, vectors: list[Value]) -> list[Value]:

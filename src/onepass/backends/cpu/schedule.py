@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from onepass.backends.cpu.machine import Processor
+from onepass.fusion.legality import MOST_UNROLLED
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage, step_cost, volume
 from onepass.ir.index import Axis, axes_in
@@ -43,7 +44,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
             other, size = (
                 (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
             )
-            if other and other not in tiles and size * cost <= MOST_TILE_COST:
+            copies = size * max(volume(stage.axes & kernel.short) for stage in stages)
+            if other and other not in tiles and size * cost <= MOST_TILE_COST and copies <= MOST_UNROLLED:
                 tiles[other], rows, transposed = TileAxis(size, 1), size, across
         is_single = rows > 1 or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
         unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
