@@ -1,1 +1,7 @@
 """A fusion compiler for NumPy: the same answer from far fewer passes over memory."""
+
+from onepass.frontend import TraceError, jit
+from onepass.options import settings
+from onepass.runtime.counters import cache_info
+
+__all__ = ["TraceError", "cache_info", "jit", "settings"]

@@ -1,1 +1,8 @@
-"""From the user's NumPy code to graphs."""
+"""From the user's NumPy code to graphs: lazy arrays, in a trace that has no effects until it is complete."""
+
+from onepass.frontend.decorator import jit
+from onepass.frontend.errors import Fallback, TraceError
+from onepass.frontend.recording import Evaluation, LibraryCall, Recording
+from onepass.frontend.tracer import record
+
+__all__ = ["Evaluation", "Fallback", "LibraryCall", "Recording", "TraceError", "jit", "record"]

@@ -1,0 +1,139 @@
+"""The lazy array: a window on a piece of memory. `protocol` gives it the operators and methods of an ndarray."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onepass.frontend.errors import Declined
+from onepass.frontend.memory import Memory, is_traceable
+from onepass.frontend.tape import Ref
+from onepass.frontend.trace import abandon, active
+from onepass.frontend.windows import Order, Window, dense
+from onepass.ir import build
+from onepass.ir.nodes import DTYPES, DType, Node, Shape
+
+
+class Lazy:
+    """Stands for an ndarray or, if `is_scalar`, for a NumPy scalar, which nothing can write to or view."""
+
+    __slots__ = ("is_scalar", "memory", "window")
+
+    def __init__(self, memory: Memory, window: Window, is_scalar: bool = False) -> None:
+        self.memory, self.window, self.is_scalar = memory, window, is_scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.memory.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.window.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.window.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.memory.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.window.shape) * self.memory.dtype.itemsize
+
+
+def type_of(x: Lazy) -> type:
+    """The type that the array has without the compiler."""
+    return x.dtype.type if x.is_scalar else x.memory.type
+
+
+def fresh(value: Node, order: Order, is_scalar: bool = False) -> Lazy:
+    """A new array with a pending value."""
+    return Lazy(active.get().allocate(value, order), dense(value.shape, order, value.dtype.itemsize), is_scalar)
+
+
+def computed(value: Node, order: Order) -> Lazy:
+    """The result of a ufunc or a reduction, which is a scalar when it has no dimensions."""
+    return fresh(value, order, not value.shape)
+
+
+def whole(memory: Memory, is_scalar: bool = False) -> Lazy:
+    """The lazy form of the real array that the memory holds."""
+    assert memory.stored
+    return Lazy(memory, Window(memory.stored.value.shape, memory.stored.value.strides), is_scalar)
+
+
+def snapshot(array: Any) -> Lazy:
+    """An operand with the present value of a real array that the function made for itself."""
+    if not is_traceable(array):
+        abandon(f"arrays of type {type(array).__name__} and dtype {array.dtype} are not traced")
+    trace = active.get()
+    memory = trace.adopt(trace.tape.operand(array.copy("K")))
+    memory.is_snapshot = True
+    return whole(memory)
+
+
+def read(x: Lazy) -> Node:
+    """The array's present value."""
+    value, window = x.memory.value, x.window
+    if 0 in window.shape:
+        raise Declined("an operand is empty")
+    if value is None:
+        compiled(x.dtype)
+        raise Declined("an operand's strides are not whole elements")
+    active.get().numpy_bytes += x.nbytes
+    return window.read(value) if window.lenses else value
+
+
+def write(x: Lazy, part: Node) -> None:
+    """x[...] = part, with any cast."""
+    ensure_writeable(x)
+    if x.memory.value is None or 0 in x.shape:
+        raise Declined("kernels cannot write to this array")
+    if part.shape != x.shape and np.broadcast_shapes(part.shape, x.shape) != x.shape:
+        raise ValueError(f"could not broadcast {part.shape} into {x.shape}")
+    part = build.broadcast(build.cast(part, x.dtype), x.shape)
+    active.get().overwrite(x.memory, x.window.write(x.memory.value, part), part)
+
+
+def ensure_writeable(x: Lazy) -> None:
+    if x.is_scalar or not x.window.writeable:
+        raise ValueError("assignment destination is read-only")
+
+
+def compiled(dtype: DType) -> DType:
+    if dtype not in DTYPES:
+        raise Declined(f"{dtype} is not compiled")
+    return dtype
+
+
+def realize(arrays: Sequence[Lazy]) -> list[Ref]:
+    """Real arrays or scalars with the same values and layouts. They must not be written to."""
+    trace = active.get()
+    trace.store([x.memory for x in arrays])
+    refs = []
+    for x in arrays:
+        ref = x.memory.stored
+        assert ref
+        if x.window.lenses:
+            ref = trace.tape.call(x.window.apply, ref)
+        refs.append(trace.tape.call(_only_element, ref) if x.is_scalar else ref)
+    return refs
+
+
+def reveal(x: Lazy) -> Any:
+    """The real value, for Python to act on. The call can then not be replayed."""
+    active.get().tape.spoil()
+    return realize([x])[0].value
+
+
+def _only_element(array: Any) -> Any:
+    return array[()]

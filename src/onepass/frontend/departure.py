@@ -1,0 +1,128 @@
+"""The one way out: a trace's result and its deferred writes become real objects, with no lazy array left in them."""
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onepass.frontend import purity
+from onepass.frontend.array import Lazy, realize
+from onepass.frontend.membrane import Membrane, contents
+from onepass.frontend.memory import Memory, is_traceable
+from onepass.frontend.objects import Outsider, can_store
+from onepass.frontend.proxy import Proxy, handler_of, written
+from onepass.frontend.tape import Ref
+from onepass.frontend.trace import abandon
+
+Builder: TypeAlias = Callable[[], Ref]
+
+
+class Departure:
+    """Everything that could refuse does so on construction, before the trace commits. `complete` cannot fail."""
+
+    def __init__(self, membrane: Membrane, result: Any) -> None:
+        self.memories: list[Memory] = []
+        """What must be evaluated before `complete`."""
+        self._tape, self._containers = membrane.tape, membrane.containers
+        self._builders: dict[int, tuple[Any, Builder]] = {}
+        self._result = self._leave(result)
+        self._effects: list[Builder] = []
+        for original, copy, before in membrane.containers.values():
+            after = contents(copy)
+            if len(after) != len(before) or not all(map(operator.is_, after, before)):
+                self._effects.append(self._calling(partial(_refill, len(copy)), after, original))
+        for proxy in membrane.proxies:
+            if isinstance(handler := handler_of(proxy), Outsider) and written(proxy):
+                self._effects.append(self._calling(_setter(proxy), written(proxy).values(), handler.ref))
+
+    def complete(self) -> Ref:
+        result = self._result()
+        for effect in self._effects:
+            effect()
+        return result
+
+    def _leave(self, value: Any) -> Builder:
+        """One object inside is one object outside."""
+        if id(value) not in self._builders:
+            self._builders[id(value)] = value, _once(self._builder(value))
+        return self._builders[id(value)][1]
+
+    def _builder(self, value: Any) -> Builder:
+        tape, kind = self._tape, type(value)
+        if kind is Lazy:
+            self.memories.append(value.memory)
+            return lambda: realize([value])[0]
+        if purity.is_value(value) or purity.is_inert(value):
+            if kind is object:
+                tape.spoil()  # It may have been made by this call.
+            return lambda: tape.operand(value)
+        if id(value) in self._containers:
+            original = self._containers[id(value)].original
+            return lambda: original
+        if kind is tuple:
+            items = [self._leave(item) for item in value]
+            return lambda: tape.pack([item() for item in items])
+        if kind is list or kind is dict:
+            return self._calling(partial(_new_container, kind, len(value)), contents(value))
+        if kind is slice:
+            return self._calling(slice, (value.start, value.stop, value.step))
+        if purity.is_named_tuple(kind):
+            return self._calling(kind, value)
+        if kind is Proxy:
+            handler = handler_of(value)
+            if isinstance(handler, Outsider):
+                return lambda: handler.ref
+            return self._calling(partial(_new_object, handler.kind, _setter(value)), written(value).values())
+        if kind is np.ndarray and is_traceable(value) and value.flags.writeable:
+            tape.spoil()  # NumPy made it during this call, out of the trace's sight.
+            return lambda: tape.operand(value)
+        return abandon(f"a {kind.__name__} made in it would outlive the call")
+
+    def _calling(self, function: Callable[..., Any], values: Iterable[Any], *first: Ref) -> Builder:
+        tape, items = self._tape, [self._leave(value) for value in values]
+        return lambda: tape.call(function, *first, *[item() for item in items])
+
+
+def _once(builder: Builder) -> Builder:
+    built: list[Ref] = []
+
+    def build() -> Ref:
+        if not built:
+            built.append(builder())
+        return built[0]
+
+    return build
+
+
+def _setter(proxy: Proxy) -> Callable[..., Any]:
+    kind, names = handler_of(proxy).kind, tuple(written(proxy))
+    for name in names:
+        if not can_store(kind, name):
+            abandon(f"it sets .{name} of a {kind.__name__}")
+    return partial(_set_attributes, names)
+
+
+def _set_attributes(names: tuple[str, ...], target: Any, *values: Any) -> Any:
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(target, name, value)
+    return target
+
+
+def _new_object(kind: type, setter: Callable[..., Any], *values: Any) -> Any:
+    return setter(object.__new__(kind), *values)
+
+
+def _new_container(kind: type, length: int, *items: Any) -> Any:
+    return _refill(length, kind(), *items)
+
+
+def _refill(length: int, container: Any, *items: Any) -> Any:
+    """The inverse of `contents`."""
+    if isinstance(container, dict):
+        container.clear()
+        container.update(zip(items[:length], items[length:], strict=True))
+    else:
+        container[:] = items
+    return container

@@ -1,0 +1,77 @@
+"""From one of NumPy's operations to the rule that compiles it or, failing that, to a library call."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from onepass.frontend import library
+from onepass.frontend.array import Lazy
+from onepass.frontend.errors import Declined
+from onepass.frontend.trace import active
+
+Rule: TypeAlias = Callable[..., Any]
+_R = TypeVar("_R", bound=Rule)
+
+RULES: dict[Any, Rule] = {}
+"""By NumPy's function or ndarray's method. A rule takes those of its arguments that it can compile.
+
+It raises `Declined`, before it has written to any array, to leave the operation to the library. It must raise
+something wherever NumPy would, but need not match the error: the plain function runs to give that.
+"""
+_KEEP_SUBCLASSES: set[Rule] = set()
+
+
+def rule(*functions: Any, keeps_subclass: bool = False) -> Callable[[_R], _R]:
+    """Register a rule. `keeps_subclass` says that NumPy would give a np.memmap for one, which a rule cannot."""
+
+    def register(implementation: _R) -> _R:
+        RULES.update(dict.fromkeys(functions, implementation))
+        if keeps_subclass:
+            _KEEP_SUBCLASSES.add(implementation)
+        return implementation
+
+    return register
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return perform(function.__name__, RULES.get(function), function, args, kwargs)
+
+
+def perform(
+    name: str, implementation: Rule | None, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """function(*args, **kwargs). An operation within a rule keeps the name of the user's own."""
+    trace = active.get()
+    outer = trace.operation
+    if not outer:
+        trace.begin(name)
+    try:
+        try:
+            if implementation is None:
+                raise Declined(f"{name} is not compiled")
+            if not _accepts(implementation, len(args), tuple(kwargs)):
+                raise Declined(f"{name} is not compiled with these arguments")
+            if implementation in _KEEP_SUBCLASSES and any(map(_is_mapped, args)):
+                raise Declined(f"{name} of a memory-mapped array is not compiled")
+            return implementation(*args, **kwargs)
+        except Declined as declined:
+            reason = str(declined)
+        return library.call(function, args, kwargs, reason)
+    finally:
+        trace.operation = outer
+
+
+def _is_mapped(value: Any) -> bool:
+    return type(value) is Lazy and value.memory.type is not np.ndarray
+
+
+@lru_cache(maxsize=1024)
+def _accepts(implementation: Rule, count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(implementation).bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,60 @@
+"""The ways in which the front end gives up, on one operation or on a whole call."""
+
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from onepass.ir.graph import SourceLine
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback:
+    """Why a call is left to NumPy."""
+
+    reason: str
+    where: SourceLine
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}"
+
+
+class TraceError(Exception):
+    """Under `jit(strict=True)`, a function would have been left to NumPy."""
+
+    def __init__(self, reason: str, where: SourceLine) -> None:
+        super().__init__(reason, where)
+        self.reason, self.where = reason, where
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}"
+
+
+class Declined(Exception):
+    """A rule cannot compile one operation, which becomes a library call. The message says why."""
+
+
+class Abandoned(BaseException):
+    """Unwinds the user's code from a trace that cannot go on. The trace holds the reason."""
+
+
+class TracedGlobals(dict[str, Any]):
+    """The type of globals that marks a frame as the user's code, running in a trace."""
+
+
+def user_line() -> SourceLine | None:
+    """The line of the user's code that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not isinstance(frame.f_globals, TracedGlobals):
+        frame = frame.f_back
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def raising_line(error: BaseException) -> SourceLine | None:
+    """The innermost line of the user's code that an exception passed through."""
+    where, traceback = None, error.__traceback__
+    while traceback:
+        if isinstance(traceback.tb_frame.f_globals, TracedGlobals):
+            where = SourceLine(traceback.tb_frame.f_code.co_filename, traceback.tb_lineno)
+        traceback = traceback.tb_next
+    return where

@@ -1,0 +1,198 @@
+"""Library calls: evaluate the operands, let NumPy or SciPy do the work, and trace on from its outputs."""
+
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onepass.frontend import errstate, purity
+from onepass.frontend.array import Lazy, ensure_writeable, realize, snapshot, whole
+from onepass.frontend.memory import is_traceable
+from onepass.frontend.tape import Ref
+from onepass.frontend.trace import Trace, abandon, active
+
+
+class _Hole(NamedTuple):
+    """Where an operand goes among a call's arguments."""
+
+    number: int
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+    """Call a function that has no effects but for writing to its `out` or, if `purity` says so, its first argument."""
+    trace = active.get()
+    if any(name.startswith("overwrite") and value for name, value in kwargs.items()):
+        abandon(f"it lets {trace.operation} overwrite an operand")
+    operands, invoke = _separate(function, args, kwargs)
+    targets = _targets(function, args, kwargs)
+    trace.store([x.memory for x in operands])
+    copies = [copy for target in targets if (copy := _make_private(trace, target))]
+    refs = realize(operands)
+    written = [any(x is target for target in targets) for x in operands]
+    for x, ref, is_written in zip(operands, refs, written, strict=True):
+        if is_written and x.size and x.memory.stored and not np.may_share_memory(ref.value, x.memory.stored.value):
+            abandon("it writes through a reshaped view that a copy of the array would not have")
+
+    # An operand that was not known to be written is read-only, so that a surprise is an error and not an effect.
+    start = time.perf_counter()
+    value = invoke(*[ref.value if ok else _read_only(ref.value) for ref, ok in zip(refs, written, strict=True)])
+    if not operands and not _arrays_in(value):
+        return _as_constant(value)
+    viewed = [x for x, ref in zip(operands, refs, strict=True) if _overlaps(ref.value, _arrays_in(value))]
+    if viewed and not targets:
+        value = invoke(*[ref.value for ref in refs])  # Views must not inherit the read-only flag.
+
+    outputs = _Outputs(trace, operands, refs)
+    result = outputs.wrap(trace.tape.record(invoke, refs, value))
+    outputs.mark_sharing()
+    read = sum(x.nbytes for x in operands)
+    stored = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
+    trace.timed(start, read + stored)
+    if trace.recorder:
+        trace.recorder.called(trace.operation, reason, read, stored, [*copies, *outputs.new])
+    return result
+
+
+def _separate(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Lazy], Callable[..., Any]]:
+    """The arrays among the arguments, and the call as a function of those alone."""
+    operands: list[Lazy] = []
+    holes: dict[int, _Hole] = {}
+
+    def punch(value: Any) -> Any:
+        if isinstance(value, Lazy | np.ndarray):
+            if id(value) not in holes:
+                holes[id(value)] = _Hole(len(operands))
+                operands.append(value if isinstance(value, Lazy) else snapshot(value))
+            return holes[id(value)]
+        if not purity.is_value(value) and not purity.is_inert_class(value):
+            abandon(f"it passes {active.get().operation} an object that is not an array or a plain value")
+        return value
+
+    positional, named = _map(punch, tuple(args)), {name: _map(punch, value) for name, value in kwargs.items()}
+
+    def invoke(*arrays: Any) -> Any:
+        def fill(value: Any) -> Any:
+            return arrays[value.number] if type(value) is _Hole else value
+
+        return function(*_map(fill, positional), **{name: _map(fill, value) for name, value in named.items()})
+
+    if not named and positional == tuple(holes.values()) and all(type(item) is _Hole for item in positional):
+        return operands, errstate.silenced(function)
+    return operands, errstate.silenced(invoke)
+
+
+def _map(function: Callable[[Any], Any], value: Any) -> Any:
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind([_map(function, item) for item in value])
+    if kind is slice:
+        return slice(function(value.start), function(value.stop), function(value.step))
+    if kind is not _Hole and purity.is_named_tuple(kind):
+        return kind._make([_map(function, item) for item in value])
+    return function(value)
+
+
+def _targets(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Lazy]:
+    out = kwargs.get("out")
+    targets = [x for x in (out if isinstance(out, tuple) else [out]) if x is not None]
+    if purity.writes_first_argument(function):
+        targets.append(args[0])
+    if not all(isinstance(target, Lazy) for target in targets):
+        abandon(f"{active.get().operation} writes to something that is not a traced array")
+    return targets
+
+
+def _make_private(trace: Trace, target: Lazy) -> Ref | None:
+    """See that nothing else reads the target's real array. Returns the copy, if one was needed."""
+    memory = target.memory
+    ensure_writeable(target)
+    trace.ensure_writeable(memory)
+    array = memory.stored
+    assert array
+    old = weakref.ref(memory.value) if memory.value else lambda: None
+    memory.value = None
+    copy = trace.tape.call(_copy, array) if array is memory.origin or old() is not None else None
+    trace.hold(memory, copy or array)
+    return copy
+
+
+class _Outputs:
+    """Turns what a call returned into lazy arrays."""
+
+    def __init__(self, trace: Trace, operands: Sequence[Lazy], refs: Sequence[Ref]) -> None:
+        self.new: list[Ref] = []
+        self._trace = trace
+        self._operands = list(zip(operands, refs, strict=True))
+        self._made: list[Lazy] = []
+
+    def wrap(self, output: Ref) -> Any:
+        tape, value = self._trace.tape, output.value
+        if value is None:
+            return None
+        if isinstance(value, list | tuple):
+            tape.expect_alike(output)
+            items = [self.wrap(item) for item in tape.unpack(output)]
+            return getattr(value, "_make", type(value))(items)
+        if not isinstance(value, np.ndarray | np.generic):
+            tape.spoil()
+            return _as_constant(value)
+        tape.expect_alike(output)
+        for operand, ref in self._operands:
+            if value is ref.value and not operand.is_scalar and not operand.memory.is_snapshot:
+                return operand
+        is_scalar = isinstance(value, np.generic)
+        array = tape.call(np.asarray, output) if is_scalar else output
+        if not is_traceable(array.value):
+            abandon(f"{self._trace.operation} gives a {type(value).__name__} of dtype {value.dtype}")
+        self.new.append(array)
+        self._made.append(whole(self._trace.adopt(array), is_scalar))
+        return self._made[-1]
+
+    def mark_sharing(self) -> None:
+        """Memories that overlap behind the trace's back stay right for as long as none is written."""
+        arrays = [ref.value for ref in self.new]
+        for number, (x, array) in enumerate(zip(self._made, arrays, strict=True)):
+            viewed = [operand.memory for operand, ref in self._operands if _overlaps(ref.value, [array])]
+            if any(memory.is_modified or memory.is_snapshot for memory in viewed):
+                abandon(f"{self._trace.operation} makes a view of an array that the trace holds only a copy of")
+            for memory in viewed:
+                memory.shared = True
+            siblings = arrays[:number] + arrays[number + 1 :]
+            x.memory.shared = bool(viewed) or not array.flags.writeable or _overlaps(array, siblings)
+
+
+def _as_constant(value: Any) -> Any:
+    def vet(item: Any) -> Any:
+        if not purity.is_value(item) and not purity.is_inert_class(item):
+            abandon(f"{active.get().operation} gives a {type(item).__name__}")
+        return item
+
+    return _map(vet, value)
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in _arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _overlaps(array: Any, others: Sequence[Any]) -> bool:
+    return isinstance(array, np.ndarray) and any(
+        other is array or np.may_share_memory(array, other) for other in others
+    )
+
+
+def _read_only(operand: Any) -> Any:
+    if not isinstance(operand, np.ndarray):
+        return operand
+    view = operand.view()
+    view.flags.writeable = False
+    return view
+
+
+def _copy(array: Any) -> Any:
+    return array.copy("K")

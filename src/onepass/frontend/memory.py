@@ -1,0 +1,86 @@
+"""Pieces of memory. Each has a current value, which all its views share: this is how mutation becomes functional."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onepass.frontend.tape import Ref
+from onepass.frontend.windows import Order, order_of
+from onepass.ir import build
+from onepass.ir.nodes import DTYPES, DType, Node
+
+ARRAY_TYPES = (np.ndarray, np.memmap)
+_OVERLAP_EFFORT = 1000
+
+
+class Memory:
+    __slots__ = ("__weakref__", "dtype", "is_snapshot", "order", "origin", "shared", "stored", "type", "value")
+
+    def __init__(self, dtype: DType, order: Order, value: Node | None) -> None:
+        self.dtype = dtype
+        self.order = order
+        self.value = value
+        """None if no node can stand for it, so that only library calls can use it."""
+        self.stored: Ref | None = None
+        """A real array that holds the current value. Without one, the value is pending."""
+        self.origin: Ref | None = None
+        """The caller's array, if this is one."""
+        self.shared = False
+        """Whether an array that is not one of its windows may see it, so that it must not be written."""
+        self.is_snapshot = False
+        """Whether it is a copy of a real array in the function's hands, which a view of it would not follow."""
+        self.type: type = np.ndarray
+
+    @classmethod
+    def like(cls, array: NDArray[Any]) -> Memory:
+        memory = cls(array.dtype, order_of(array.strides), None)
+        memory.type = type(array)
+        return memory
+
+    @property
+    def is_modified(self) -> bool:
+        """Whether this is the caller's array, and no longer has the value that it came with."""
+        return self.origin is not None and self.stored is not self.origin
+
+
+def is_traceable(array: Any) -> bool:
+    """Objects, records and subclasses bring code or views of their own, which a trace could not follow."""
+    return type(array) in ARRAY_TYPES and array.dtype.kind in "biufcmMSU" and array.itemsize > 0
+
+
+def input_for(array: NDArray[Any]) -> Node | None:
+    """A node for an array, if kernels can read it."""
+    itemsize = array.itemsize
+    if array.dtype not in DTYPES or not array.size or any(stride % itemsize for stride in array.strides):
+        return None
+    return build.array(array.dtype, array.shape, [stride // itemsize for stride in array.strides])
+
+
+def may_overlap_itself(array: NDArray[Any]) -> bool:
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (extent - 1)
+    return False
+
+
+def can_update(target: NDArray[Any], others: Sequence[NDArray[Any]]) -> bool:
+    """Whether an array is writeable, and shares no memory with the others, which are different objects."""
+    flags = target.flags
+    if not flags.writeable:
+        return False
+    for other in others:
+        if other is not target and not (flags.owndata and other.flags.owndata) and _may_overlap(target, other):
+            return False
+    return True
+
+
+def _may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    if isinstance(a, np.memmap) and isinstance(b, np.memmap) and a.filename == b.filename:
+        return True  # Two mappings of a file share memory at different addresses.
+    return np.may_share_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[arg-type]

@@ -1,0 +1,81 @@
+"""The arguments of rules: lazy arrays, scalars, and what NumPy would convert to an array."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onepass.frontend import library
+from onepass.frontend.array import Lazy, compiled, fresh, read, snapshot
+from onepass.frontend.errors import Declined
+from onepass.ir import build
+from onepass.ir.nodes import DType, Node
+
+Operand: TypeAlias = Lazy | np.generic | int | float
+
+_NUMBERS = (bool, int, float)
+
+
+def operand(value: Any) -> Operand:
+    """Python's int and float stay as they are, since they take their dtype from the other operands."""
+    kind = type(value)
+    if kind is Lazy or kind is float or kind is int:
+        return value  # type: ignore[no-any-return]
+    if kind is bool:
+        return np.bool_(value)
+    if isinstance(value, np.generic):
+        compiled(value.dtype)
+        return value
+    if kind is np.ndarray:
+        return snapshot(value)
+    if kind in (list, tuple, range):
+        if all(type(item) in _NUMBERS for item in value) and (array := np.array(value)).dtype != object:
+            return snapshot(array)
+        converted: Lazy = library.call(np.array, [value], {}, "a sequence is converted to an array")
+        return converted
+    raise Declined(f"an operand of type {kind.__name__} is not compiled")
+
+
+def as_array(value: Any) -> Lazy:
+    """For reading only: the result need not share memory as np.asarray's would."""
+    x = operand(value)
+    if isinstance(x, Lazy):
+        return x
+    scalar = np.asarray(x)
+    return fresh(node_of(x, scalar.dtype), (), is_scalar=True)
+
+
+def traced(value: Any) -> Lazy:
+    """The array that an operation views, writes or takes its shape from."""
+    if type(value) is not Lazy or value.is_scalar:
+        raise Declined("the operand is not an array")
+    return value
+
+
+def node_of(x: Operand, dtype: DType) -> Node:
+    if isinstance(x, Lazy):
+        return build.cast(read(x), compiled(dtype))
+    try:
+        return build.const(x.astype(dtype) if isinstance(x, np.generic) else compiled(dtype).type(x))
+    except OverflowError:
+        raise Declined(f"an integer does not fit in {dtype}") from None
+
+
+def common_dtype(*operands: Operand) -> DType:
+    return compiled(np.result_type(*[x.dtype if isinstance(x, Lazy) else x for x in operands]))
+
+
+def assigned(value: Any, dtype: DType) -> Node:
+    """What `array[...] = value` stores. Scalars are checked against the range of an integer dtype, and arrays not."""
+    if type(value) in (list, tuple, range):
+        raise Declined("a sequence is assigned")
+    x = operand(value)
+    if isinstance(x, Lazy):
+        if x.is_scalar and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+            raise Declined("the scalar may not fit")
+        return node_of(x, dtype)
+    cell = np.empty((), compiled(dtype))
+    try:
+        cell[()] = x
+    except (OverflowError, ValueError):
+        raise Declined(f"the scalar does not fit in {dtype}") from None
+    return build.const(cell[()])

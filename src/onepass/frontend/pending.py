@@ -1,0 +1,40 @@
+"""What happens to the pending values when some of them are evaluated."""
+
+from collections.abc import Container, Iterable, Sequence
+
+from onepass.ir.graph import ancestry
+from onepass.ir.nodes import Input, Map, Node, Splice, View
+
+_CHEAP = 16  # Vector instructions for each element.
+_SHORT = 64  # Nodes.
+
+
+def worth_keeping(roots: Sequence[Node], live: Container[Node]) -> list[Node]:
+    """The live values that are computed on the way to the roots, and are better stored than computed again."""
+    kept: dict[Node, None] = {}
+    for node in ancestry(roots):
+        if node.inputs and node in live and node not in roots and not is_cheap_expansion(node, kept):
+            kept[node] = None
+    return list(kept)
+
+
+def is_cheap_expansion(value: Node, stored: Container[Node]) -> bool:
+    """Whether a value is much larger than all that it reads, and takes little arithmetic, as an outer sum does."""
+    nodes = ancestry([value], stored.__contains__)
+    read = work = 0
+    for node in nodes:
+        if node in stored or isinstance(node.kind, Input):
+            read += node.size
+        elif isinstance(node.kind, Map):
+            work += node.kind.operator.cost * node.size
+        elif not isinstance(node.kind, View | Splice):
+            work += max((operand.size for operand in node.inputs), default=0)
+    return len(nodes) <= _SHORT and 4 * read <= value.size and work <= _CHEAP * value.size
+
+
+def substitute(roots: Iterable[Node], new: dict[Node, Node]) -> None:
+    """Extend a replacement of some nodes to all that depend on them, as far as the roots."""
+    for node in ancestry(roots, new.__contains__):
+        if node not in new:
+            inputs = tuple([new[operand] for operand in node.inputs])
+            new[node] = node if inputs == node.inputs else Node(node.kind, inputs, node.dtype, node.shape)

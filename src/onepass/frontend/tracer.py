@@ -1,0 +1,95 @@
+"""Runs a function once on lazy arrays, from its arguments to its result or to the reason why there is none."""
+
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onepass import options
+from onepass.frontend import errstate, protocol
+from onepass.frontend.departure import Departure
+from onepass.frontend.errors import Abandoned, Fallback, raising_line
+from onepass.frontend.membrane import Membrane
+from onepass.frontend.objects import Outsider, Wrapper
+from onepass.frontend.recording import Recorder, Recording
+from onepass.frontend.tape import Ref
+from onepass.frontend.trace import Trace, active
+from onepass.ir.graph import SourceLine
+from onepass.runtime.program import CheckFailed
+
+protocol.install()
+
+LOUD_ERRSTATE = "np.errstate asks for floating-point errors to be reported"
+
+
+class Failure(NamedTuple):
+    fallback: Fallback
+    is_error: bool
+    """Whether an exception ended the trace. The plain function will probably raise one too."""
+
+
+def run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ref | Failure:
+    """Unless the result is a failure, the call is complete. If it is, nothing outside has changed."""
+    tape, membrane = trace.tape, Membrane(trace, Outsider)
+    token = active.set(trace)
+    try:
+        with membrane.opened(), np.errstate(all="ignore"):
+            tape.require("{}() == {}", tape.constant(options.current.get), tape.constant(options.current.get()))
+            departure = Departure(membrane, _call(membrane, function, args, kwargs))
+            membrane.seal()
+            trace.finish(departure.memories)
+            return tape.operand(None) if trace.recorder else departure.complete()
+    except Abandoned:
+        assert trace.fallback
+        return Failure(trace.fallback, is_error=False)
+    except Exception as error:
+        if trace.committed:
+            raise
+        if trace.fallback:
+            return Failure(trace.fallback, is_error=False)
+        reason = f"tracing it raises {type(error).__name__}: {error}"
+        if isinstance(error, CheckFailed):
+            reason = "an index or an exponent is out of range"
+        return Failure(Fallback(reason, raising_line(error) or trace.definition), is_error=True)
+    finally:
+        active.reset(token)
+
+
+def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+    """What a strict call would do. Nothing outside changes, and the plain function never runs."""
+    where = definition(function)
+    if not errstate.is_quiet():
+        return Recording([], 0, 0, Fallback(LOUD_ERRSTATE, where))
+    recorder = Recorder(where)
+    trace = Trace(where, strict=True, recorder=recorder)
+    outcome = run(trace, function, args, kwargs)
+    if trace.fault:
+        raise trace.fault
+    if isinstance(outcome, Failure):
+        return Recording([], 0, 0, outcome.fallback)
+    return Recording(recorder.steps, sum(recorder.temporaries.values()), trace.numpy_bytes + trace.library_bytes, None)
+
+
+def definition(function: Any) -> SourceLine:
+    code, _ = _code_of(function)
+    return SourceLine(code.co_filename, code.co_firstlineno) if code else SourceLine("<unknown>", 0)
+
+
+def _call(membrane: Membrane, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    code, bound = _code_of(function)
+    names = list(code.co_varnames[bound : code.co_argcount][: len(args)]) if code else []
+    names += [f"args[{number}]" for number in range(len(args) - len(names))]
+    positional, keywords = membrane.enter_arguments(args, kwargs, names)
+    if type(function) is FunctionType:
+        return membrane.enter_constant(function)(*positional, **keywords)
+    return membrane.enter(membrane.tape.constant(function), "self")(*positional, **keywords)
+
+
+def _code_of(function: Any) -> tuple[CodeType | None, int]:
+    """The code behind a callable, and how many of its parameters are bound already."""
+    if isinstance(function, Wrapper):
+        return _code_of(function.function)
+    if isinstance(function, MethodType):
+        code, bound = _code_of(function.__func__)
+        return code, bound + 1
+    return (function.__code__ if isinstance(function, FunctionType) else None), 0
