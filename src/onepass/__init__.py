@@ -2,6 +2,7 @@
 
 from onepass.frontend import TraceError, jit
 from onepass.options import settings
+from onepass.report.explain import explain
 from onepass.runtime.counters import cache_info
 
-__all__ = ["TraceError", "cache_info", "jit", "settings"]
+__all__ = ["TraceError", "cache_info", "explain", "jit", "settings"]
