@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -123,9 +124,9 @@ def realize(arrays: Sequence[Lazy]) -> list[Ref]:
     for x in arrays:
         ref = x.memory.stored
         assert ref
-        if x.window.lenses:
-            ref = trace.tape.call(x.window.apply, ref)
-        refs.append(trace.tape.call(_only_element, ref) if x.is_scalar else ref)
+        for function, argument in [(operator.getitem, ())] if x.is_scalar else x.window.calls():
+            ref = trace.tape.call(function, ref, trace.tape.operand(argument))
+        refs.append(ref)
     return refs
 
 
@@ -133,7 +134,3 @@ def reveal(x: Lazy) -> Any:
     """The real value, for Python to act on. The call can then not be replayed."""
     active.get().tape.spoil()
     return realize([x])[0].value
-
-
-def _only_element(array: Any) -> Any:
-    return array[()]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from onepass.frontend import library
+from onepass.frontend import library, purity
 from onepass.frontend.array import Lazy
 from onepass.frontend.errors import Declined
 from onepass.frontend.trace import active
@@ -37,7 +37,9 @@ def rule(*functions: Any, keeps_subclass: bool = False) -> Callable[[_R], _R]:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    return perform(function.__name__, RULES.get(function), function, args, kwargs)
+    # np.prod(x.shape) must give Python a number at once. Only functions that make arrays need no lazy operand.
+    is_lazy = not purity.is_dispatched(function) or _holds_lazy([*args, *kwargs.values()])
+    return perform(function.__name__, RULES.get(function) if is_lazy else None, function, args, kwargs)
 
 
 def perform(
@@ -62,6 +64,10 @@ def perform(
         return library.call(function, args, kwargs, reason)
     finally:
         trace.operation = outer
+
+
+def _holds_lazy(value: Any) -> bool:
+    return type(value) is Lazy or (isinstance(value, list | tuple) and any(map(_holds_lazy, value)))
 
 
 def _is_mapped(value: Any) -> bool:

@@ -56,7 +56,7 @@ def call_ufunc(
         raise Declined(f"{ufunc.__name__} is not compiled")
     target = None if out is None else traced(out[0] if type(out) is tuple else out)
     operands = [operand(x) for x in inputs]
-    kinds = tuple([x.dtype if isinstance(x, Lazy | np.generic) else type(x) for x in operands])
+    kinds: Any = tuple([x.dtype if isinstance(x, Lazy | np.generic) else type(x) for x in operands])
     wanted = None if dtype is None else np.dtype(dtype)
     loop = _resolve(ufunc, (*kinds, None if target is None else target.dtype), wanted, casting)
     nodes = [node_of(x, each) for x, each in zip(operands, loop, strict=False)]
@@ -103,8 +103,7 @@ def _resolve(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None, casti
     for kind in kinds:
         if isinstance(kind, np.dtype):
             compiled(kind)
-    signature: Any = (None,) * ufunc.nin + (type(compiled(dtype)),) if dtype is not None else None
-    options = {"signature": signature} if signature else {}
+    options: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (type(compiled(dtype)),)}
     return tuple(map(compiled, ufunc.resolve_dtypes(kinds, casting=casting, **options)))
 
 
@@ -121,7 +120,7 @@ def _compare_mixed(ufunc: np.ufunc, a: Node, b: Node) -> Node:
     return apply("where", apply("less", signed, build.literal(0, INT64)), build.literal(settled, BOOL), unsigned)
 
 
-def _power(spelling: Callable[..., Any], operands: Sequence[Operand], nodes: Sequence[Node], wanted: Any) -> Node:
+def _power(spelling: Callable[..., Any], operands: Sequence[Any], nodes: Sequence[Node], wanted: Any) -> Node:
     (given_base, given_exponent), (base, exponent) = operands, nodes
     dtype = base.dtype
     if isinstance(given_exponent, Lazy):

@@ -16,11 +16,3 @@ def are_quiet(modes: Iterable[Any]) -> bool:
 
 def is_quiet() -> bool:
     return are_quiet(np.geterr().values())
-
-
-def silenced(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return function(*args)
-
-    return call

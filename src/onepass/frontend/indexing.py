@@ -26,7 +26,7 @@ def getitem(array: Any, key: Any) -> Lazy:
     if arrays := [item for item in items if type(item) is Lazy]:
         if not all(index.is_scalar for index in arrays) or _picks_element(x, items):
             return _gather(x, items)
-        items = [operator.index(item) if type(item) is Lazy else item for item in items]  # The result is a view.
+        items = [integer(item) if type(item) is Lazy else item for item in items]  # The result is a view.
     part = Lazy(x.memory, x.window.indexed(_spelled_out(items, x.ndim)))
     return computed(read(part), ()) if _picks_element(x, items) else part
 

@@ -2,22 +2,16 @@
 
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from onepass.frontend import errstate, purity
+from onepass.frontend import purity
 from onepass.frontend.array import Lazy, ensure_writeable, realize, snapshot, whole
 from onepass.frontend.memory import is_traceable
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import Trace, abandon, active
-
-
-class _Hole(NamedTuple):
-    """Where an operand goes among a call's arguments."""
-
-    number: int
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
@@ -25,64 +19,58 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     trace = active.get()
     if any(name.startswith("overwrite") and value for name, value in kwargs.items()):
         abandon(f"it lets {trace.operation} overwrite an operand")
-    operands, invoke = _separate(function, args, kwargs)
+    operands = _operands([*args, *kwargs.values()])
     targets = _targets(function, args, kwargs)
-    trace.store([x.memory for x in operands])
+    trace.store([x.memory for x in operands.values()])
     copies = [copy for target in targets if (copy := _make_private(trace, target))]
-    refs = realize(operands)
-    written = [any(x is target for target in targets) for x in operands]
-    for x, ref, is_written in zip(operands, refs, written, strict=True):
-        if is_written and x.size and x.memory.stored and not np.may_share_memory(ref.value, x.memory.stored.value):
+    refs = dict(zip(operands, realize(list(operands.values())), strict=True))
+    for x in targets:
+        if x.size and x.memory.stored and not np.may_share_memory(refs[id(x)].value, x.memory.stored.value):
             abandon("it writes through a reshaped view that a copy of the array would not have")
 
-    # An operand that was not known to be written is read-only, so that a surprise is an error and not an effect.
+    def arguments(arrays: Mapping[int, Any]) -> tuple[Any, Any]:
+        def fill(value: Any) -> Any:
+            return arrays.get(id(value), value)
+
+        return _map(fill, tuple(args)), {name: _map(fill, value) for name, value in kwargs.items()}
+
+    def invoke(read_only: Container[int]) -> Any:
+        arrays = {key: _read_only(ref.value) if key in read_only else ref.value for key, ref in refs.items()}
+        positional, named = arguments(arrays)
+        return function(*positional, **named)
+
+    # An operand that is not known to be written is read-only, so that a surprise is an error and not an effect.
     start = time.perf_counter()
-    value = invoke(*[ref.value if ok else _read_only(ref.value) for ref, ok in zip(refs, written, strict=True)])
+    value = invoke(refs.keys() - map(id, targets))
     if not operands and not _arrays_in(value):
         return _as_constant(value)
-    viewed = [x for x, ref in zip(operands, refs, strict=True) if _overlaps(ref.value, _arrays_in(value))]
-    if viewed and not targets:
-        value = invoke(*[ref.value for ref in refs])  # Views must not inherit the read-only flag.
+    if not targets and any(_overlaps(ref.value, _arrays_in(value)) for ref in refs.values()):
+        value = invoke(())  # Views must not inherit the read-only flag.
+    trace.library_seconds += time.perf_counter() - start
 
-    outputs = _Outputs(trace, operands, refs)
-    result = outputs.wrap(trace.tape.record(invoke, refs, value))
+    outputs = _Outputs(trace, list(zip(operands.values(), refs.values(), strict=True)))
+    result = outputs.wrap(trace.tape.record(function, *arguments(refs), value))
     outputs.mark_sharing()
-    read = sum(x.nbytes for x in operands)
-    stored = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
-    trace.timed(start, read + stored)
+    read = sum(x.nbytes for x in operands.values())
+    written = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
+    trace.library_bytes += read + written
     if trace.recorder:
-        trace.recorder.called(trace.operation, reason, read, stored, [*copies, *outputs.new])
+        trace.recorder.called(trace.operation, reason, read, written, [*copies, *outputs.new])
     return result
 
 
-def _separate(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[list[Lazy], Callable[..., Any]]:
-    """The arrays among the arguments, and the call as a function of those alone."""
-    operands: list[Lazy] = []
-    holes: dict[int, _Hole] = {}
+def _operands(arguments: list[Any]) -> dict[int, Lazy]:
+    """The arrays among the arguments, by their identity."""
+    operands: dict[int, Lazy] = {}
 
-    def punch(value: Any) -> Any:
+    def collect(value: Any) -> None:
         if isinstance(value, Lazy | np.ndarray):
-            if id(value) not in holes:
-                holes[id(value)] = _Hole(len(operands))
-                operands.append(value if isinstance(value, Lazy) else snapshot(value))
-            return holes[id(value)]
-        if not purity.is_value(value) and not purity.is_inert_class(value):
+            operands[id(value)] = value if isinstance(value, Lazy) else snapshot(value)
+        elif not purity.is_value(value) and not purity.is_inert_class(value):
             abandon(f"it passes {active.get().operation} an object that is not an array or a plain value")
-        return value
 
-    positional, named = _map(punch, tuple(args)), {name: _map(punch, value) for name, value in kwargs.items()}
-
-    def invoke(*arrays: Any) -> Any:
-        def fill(value: Any) -> Any:
-            return arrays[value.number] if type(value) is _Hole else value
-
-        return function(*_map(fill, positional), **{name: _map(fill, value) for name, value in named.items()})
-
-    if not named and positional == tuple(holes.values()) and all(type(item) is _Hole for item in positional):
-        return operands, errstate.silenced(function)
-    return operands, errstate.silenced(invoke)
+    _map(collect, arguments)
+    return operands
 
 
 def _map(function: Callable[[Any], Any], value: Any) -> Any:
@@ -91,7 +79,7 @@ def _map(function: Callable[[Any], Any], value: Any) -> Any:
         return kind([_map(function, item) for item in value])
     if kind is slice:
         return slice(function(value.start), function(value.stop), function(value.step))
-    if kind is not _Hole and purity.is_named_tuple(kind):
+    if purity.is_named_tuple(kind):
         return kind._make([_map(function, item) for item in value])
     return function(value)
 
@@ -123,10 +111,10 @@ def _make_private(trace: Trace, target: Lazy) -> Ref | None:
 class _Outputs:
     """Turns what a call returned into lazy arrays."""
 
-    def __init__(self, trace: Trace, operands: Sequence[Lazy], refs: Sequence[Ref]) -> None:
+    def __init__(self, trace: Trace, operands: Sequence[tuple[Lazy, Ref]]) -> None:
         self.new: list[Ref] = []
         self._trace = trace
-        self._operands = list(zip(operands, refs, strict=True))
+        self._operands = operands
         self._made: list[Lazy] = []
 
     def wrap(self, output: Ref) -> Any:

@@ -198,7 +198,7 @@ class Membrane:
 class _Globals(TracedGlobals):
     """A module's globals and builtins, each entered when it is first read."""
 
-    def __init__(self, membrane: Membrane, function: FunctionType) -> None:
+    def __init__(self, membrane: Membrane, function: Any) -> None:
         # C code imports and warns through these, without going by __missing__.
         super().__init__(__builtins__=function.__builtins__, __name__=function.__globals__.get("__name__"))
         self._membrane = membrane

@@ -30,8 +30,8 @@ class Wrapper:
 
     function: Any
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
+    def __get__(self: Any, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
 
 # Reading an attribute through one of these runs no code that could have an effect.
@@ -81,12 +81,12 @@ class Instance:
 
     def special(self, proxy: Proxy, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         member = class_member(self.kind, name)
-        if _is_users_method(member):
+        if _is_users_method(member) and name != "__enter__":  # Its __exit__ could swallow errors, as a handler does.
             return self._member(name)(proxy, *args, **kwargs)
         if name in ("__eq__", "__ne__", "__hash__") and class_member(self.kind, "__eq__") is object.__eq__:
             return id(proxy) if name == "__hash__" else NotImplemented
         if name == "__bool__" and member is ABSENT:
-            return class_member(self.kind, "__len__") is ABSENT or len(proxy) > 0  # type: ignore[arg-type]
+            return class_member(self.kind, "__len__") is ABSENT or len(proxy) > 0
         if member is ABSENT and name.startswith("__i") and hasattr(Proxy, f"__r{name[3:]}"):
             return NotImplemented  # Python goes on from += to +.
         return abandon(f"it uses {name} of a {self.kind.__name__}")

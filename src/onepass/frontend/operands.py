@@ -73,7 +73,7 @@ def assigned(value: Any, dtype: DType) -> Node:
         if x.is_scalar and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
             raise Declined("the scalar may not fit")
         return node_of(x, dtype)
-    cell = np.empty((), compiled(dtype))
+    cell: Any = np.empty((), compiled(dtype))
     try:
         cell[()] = x
     except (OverflowError, ValueError):

@@ -12,24 +12,28 @@ _SHORT = 64  # Nodes.
 def worth_keeping(roots: Sequence[Node], live: Container[Node]) -> list[Node]:
     """The live values that are computed on the way to the roots, and are better stored than computed again."""
     kept: dict[Node, None] = {}
+    wanted = set(roots)
     for node in ancestry(roots):
-        if node.inputs and node in live and node not in roots and not is_cheap_expansion(node, kept):
+        if node.inputs and node in live and node not in wanted and not is_cheap_expansion(node, kept):
             kept[node] = None
     return list(kept)
 
 
 def is_cheap_expansion(value: Node, stored: Container[Node]) -> bool:
     """Whether a value is much larger than all that it reads, and takes little arithmetic, as an outer sum does."""
-    nodes = ancestry([value], stored.__contains__)
-    read = work = 0
+    nodes, read, work = [value], 0, 0
     for node in nodes:
         if node in stored or isinstance(node.kind, Input):
             read += node.size
-        elif isinstance(node.kind, Map):
+            continue
+        if isinstance(node.kind, Map):
             work += node.kind.operator.cost * node.size
         elif not isinstance(node.kind, View | Splice):
             work += max((operand.size for operand in node.inputs), default=0)
-    return len(nodes) <= _SHORT and 4 * read <= value.size and work <= _CHEAP * value.size
+        nodes += [operand for operand in dict.fromkeys(node.inputs) if operand not in nodes]
+        if len(nodes) > _SHORT or work > _CHEAP * value.size:
+            return False
+    return 4 * read <= value.size
 
 
 def substitute(roots: Iterable[Node], new: dict[Node, Node]) -> None:

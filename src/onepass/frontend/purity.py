@@ -50,7 +50,6 @@ _TRANSPARENT = {
     )
 }
 
-_DISPATCHER = type(np.sum)
 _DISPATCHING_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.scimath")
 # Input and output, and answers that depend on addresses or on print options.
 _IMPURE = frozenset(
@@ -112,9 +111,14 @@ def is_known_ufunc(ufunc: np.ufunc) -> bool:
     return vars(np).get(name) is ufunc or getattr(sys.modules.get("scipy.special"), name, None) is ufunc
 
 
+def is_dispatched(function: Any) -> bool:
+    """Whether NumPy offers its calls to __array_function__."""
+    return type(function) is type(np.sum)
+
+
 def is_library_function(function: Any) -> bool:
     """Whether its results depend on its arguments alone, and it changes nothing but those."""
-    if type(function) is _DISPATCHER:
+    if is_dispatched(function):
         return function.__module__ in _DISPATCHING_MODULES and function not in _IMPURE
     name = getattr(function, "__name__", "") if isinstance(function, FunctionType | type(len)) else ""
     return any(

@@ -190,7 +190,7 @@ def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Lazy:
 
 @rule(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Lazy:
-    if axis is None and not keepdims and type(np.count_nonzero(0)) is int:
+    if axis is None and not keepdims and not hasattr(np.count_nonzero(0), "dtype"):
         raise Declined("this version of NumPy counts in a Python int")
     return reduce(np.add, ufunc_of(np.not_equal, as_array(a), False), axis, np.intp, None, keepdims)
 

@@ -17,7 +17,7 @@ from onepass.frontend.trace import abandon
 def real_type(value: Any) -> type:
     if type(value) is Lazy:
         return type_of(value)
-    return handler_of(value).kind if type(value) is Proxy else type(value)  # type: ignore[no-any-return]
+    return handler_of(value).kind if type(value) is Proxy else type(value)
 
 
 def _real_class(classes: Any) -> Any:

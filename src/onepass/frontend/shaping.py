@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onepass.frontend import layouts
 from onepass.frontend.array import Lazy, fresh, read
 from onepass.frontend.creation import converted, joined
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.dispatch import RULES, Rule, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, traced
 from onepass.frontend.windows import Window, c_order, integer, integers
@@ -149,12 +149,12 @@ for _function in (np.moveaxis, np.rollaxis, np.flip, np.split, np.array_split, n
 
 @rule(np.flipud)
 def flipud(m: Any) -> Any:
-    return np.flip(traced(m), 0)
+    return RULES[np.flip](m, 0)
 
 
 @rule(np.fliplr)
 def fliplr(m: Any) -> Any:
-    return np.flip(traced(m), 1)
+    return RULES[np.flip](m, 1)
 
 
 @rule(np.real)
@@ -223,5 +223,5 @@ def _from_metadata(function: Callable[..., Any]) -> Rule:
     return answer
 
 
-for _function in (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj):
-    rule(_function)(_from_metadata(_function))
+for _question in (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj):
+    rule(_question)(_from_metadata(_question))

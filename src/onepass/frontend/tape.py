@@ -4,7 +4,7 @@ Guards read the outside world and test it. Steps compute. A trace has no effects
 run before the first step. The source holds only templates of ours and numbered names: all else is a bound constant.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -46,6 +46,7 @@ class Tape:
         self._guards: list[str] = []
         self._steps: list[_Step] = []
         self._variables = 0
+        self._calls_library = False
 
     def constant(self, value: Any) -> Ref:
         self._constants.append(value)
@@ -80,12 +81,19 @@ class Tape:
         return self.constant(value) if self.replayable else Ref("None", value)
 
     def call(self, function: Callable[..., Any], *operands: Ref) -> Ref:
-        return self.record(function, operands, function(*[operand.value for operand in operands]))
-
-    def record(self, function: Callable[..., Any], operands: Sequence[Ref], value: Any) -> Ref:
-        """A call that has been made already."""
-        ref = self._variable("v", value)
+        ref = self._variable("v", function(*[operand.value for operand in operands]))
         self._step(f"{ref.name} = {self.operand(function).name}({_names(operands)})", ref, *operands)
+        return ref
+
+    def record(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], value: Any) -> Ref:
+        """A library call that has been made already. Refs may lie in the lists, tuples and slices of its arguments."""
+        ref = self._variable("v", value)
+        if self.replayable:
+            self._calls_library = True
+            used = [ref]
+            arguments = [self._spell(argument, used) for argument in args]
+            arguments += [f"**{{{self.constant(key).name}: {self._spell(item, used)}}}" for key, item in kwargs.items()]
+            self._step(f"{ref.name} = {self.constant(function).name}({', '.join(arguments)})", *used)
         return ref
 
     def unpack(self, sequence: Ref) -> list[Ref]:
@@ -123,6 +131,8 @@ class Tape:
                 seen.update(dead)
                 lines.append(f"del {', '.join(dead)}")
             lines.append(line)
+        if self._calls_library:
+            lines = [*(f"    {line}" for line in lines), 'with errstate(all="ignore"):']
         return self._function(lines[::-1])
 
     def refusal(self) -> Replay:
@@ -141,6 +151,15 @@ class Tape:
     def _step(self, line: str, *refs: Ref) -> None:
         if self.replayable:
             self._steps.append(_Step(line, tuple([ref.name for ref in refs])))
+
+    def _spell(self, value: Any, used: list[Ref]) -> str:
+        if type(value) is Ref:
+            used.append(value)
+            return value.name
+        if not _holds_ref(value):
+            return self.constant(value).name
+        items = "".join([f"{self._spell(item, used)}, " for item in _parts(value)])
+        return f"[{items}]" if type(value) is list else f"slice({items})" if type(value) is slice else f"({items})"
 
     def _layout(self, array: Any) -> list[Ref]:
         return [self.constant(fact) for fact in (type(array), array.dtype, array.shape, array.strides)]
@@ -163,6 +182,16 @@ def bind({constants}):
 """
 
 
+def _parts(value: Any) -> Sequence[Any]:
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _holds_ref(value: Any) -> bool:
+    return type(value) is Ref or any(map(_holds_ref, _parts(value)))
+
+
 def _names(refs: Sequence[Ref]) -> str:
     return "".join([f"{ref.name}, " for ref in refs])
 
@@ -173,7 +202,7 @@ def _filled(template: str, operands: Sequence[Ref]) -> str:
 
 @lru_cache(maxsize=256)
 def _compiled(source: str) -> Callable[..., Replay]:
-    namespace: dict[str, Any] = dict(Verdict.__members__)
+    namespace: dict[str, Any] = {**Verdict.__members__, "errstate": np.errstate}
     exec(compile(source, "<onepass replay>", "exec"), namespace)
     bind: Callable[..., Replay] = namespace["bind"]
     return bind

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -267,11 +266,6 @@ class Trace:
         if not self.strict and self._program_seconds > 2 * self.numpy_seconds + 2e-5:
             abandon("NumPy is expected to run it faster")
         return self.tape.unpack(self.tape.call(prepared.run, *inputs))
-
-    def timed(self, start: float, moved: int) -> None:
-        """Account for a library call, which costs the same with or without the compiler."""
-        self.library_seconds += time.perf_counter() - start
-        self.library_bytes += moved
 
 
 def _pending_values(memories: Iterable[Memory]) -> dict[Memory, Node]:

@@ -1,18 +1,17 @@
 """NumPy's views. A window is a path of lenses from a piece of memory to an array that shares it.
 
-A lens reads its part of a node, writes a part back, and makes the same view of a real array.
+A lens reads its part of a node, writes a part back, and says how to make the same view of a real array.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from onepass.ir import build
 from onepass.ir.index import ZERO, Position, every_position
@@ -20,6 +19,8 @@ from onepass.ir.nodes import Node, Shape
 
 Order: TypeAlias = tuple[int, ...]
 """Dimensions, from the slowest in memory to the fastest."""
+ViewCall: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A step toward a real view: a function of an array and this one argument."""
 
 
 class Slicing(NamedTuple):
@@ -43,13 +44,18 @@ class Slicing(NamedTuple):
             return part
         return build.splice(parent, self.region, part)
 
-    def apply(self, parent: NDArray[Any]) -> NDArray[Any]:
+    def calls(self) -> Iterator[ViewCall]:
         kept = [source for source in self.sources if source is not None]
         key = [_as_slice(span) if dimension in kept else span.start for dimension, span in enumerate(self.region)]
-        view = parent[(*key, ...)].transpose([sorted(kept).index(source) for source in kept])
-        view = view[(*[None if source is None else slice(None) for source in self.sources], ...)]
-        view = view[(*map(slice, self.shape), ...)]
-        return view if view.shape == self.shape else np.broadcast_to(view, self.shape)
+        yield operator.getitem, (*key, ...)
+        if kept != sorted(kept):
+            yield np.ndarray.transpose, tuple(map(sorted(kept).index, kept))
+        if new := [extent for source, extent in zip(self.sources, self.shape, strict=True) if source is None]:
+            yield operator.getitem, tuple(None if source is None else slice(None) for source in self.sources)
+            if 0 in new:
+                yield operator.getitem, tuple(map(slice, self.shape))
+            if max(new) > 1:
+                yield np.broadcast_to, self.shape
 
 
 class Reshaping(NamedTuple):
@@ -61,8 +67,8 @@ class Reshaping(NamedTuple):
     def write(self, parent: Node, part: Node) -> Node:
         return build.reshape(part, parent.shape)
 
-    def apply(self, parent: NDArray[Any]) -> NDArray[Any]:
-        return parent.reshape(self.shape)
+    def calls(self) -> Iterator[ViewCall]:
+        yield np.ndarray.reshape, self.shape
 
 
 class Window(NamedTuple):
@@ -87,10 +93,11 @@ class Window(NamedTuple):
             part = lens.write(parents.pop(), part)
         return part
 
-    def apply(self, whole: NDArray[Any]) -> NDArray[Any]:
-        for lens in self.lenses:
-            whole = lens.apply(whole)
-        return whole if self.writeable else np.broadcast_to(whole, self.shape)
+    def calls(self) -> list[ViewCall]:
+        calls = [call for lens in self.lenses for call in lens.calls()]
+        if not self.writeable and calls[-1][0] is not np.broadcast_to:
+            calls.append((np.broadcast_to, self.shape))
+        return calls
 
     def indexed(self, key: Sequence[Any]) -> Window:
         """The key has an integer or a slice for each dimension, and any number of Nones."""
@@ -188,7 +195,7 @@ def integer(value: Any) -> int:
 
 def integers(values: Any) -> tuple[int, ...]:
     """A shape or some axes, given as one integer or a sequence of them."""
-    several = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0)
+    several = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0
     return tuple([integer(value) for value in values]) if several else (integer(values),)
 
 
