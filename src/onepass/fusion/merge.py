@@ -77,7 +77,7 @@ class Merger:
     def _unrelated_pairs(self, stages: Sequence[Stage]) -> Iterator[tuple[Node, Node]]:
         by_size = defaultdict(list)
         for stage in stages:
-            by_size[volume(stage.axes)].append(stage.node)
+            by_size[volume(stage.axes), stage.node in self._copies].append(stage.node)
         for nodes in by_size.values():
             yield from itertools.pairwise(nodes)
 

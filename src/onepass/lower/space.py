@@ -132,7 +132,8 @@ class Space:
         terms = [(value_of(atom), factor) for atom, factor in index.ordered_terms()]
         for term, factor in sorted(terms, key=lambda pair: (len(pair[0].axes), writer.depth(pair[0]))):
             if abs(factor) != 1:
-                term = writer.apply("multiply", term, self.size(factor, owner))
+                is_small = term.axes and abs(factor) <= SMALL_STRIDE
+                term = writer.apply("multiply", term, writer.constant(factor) if is_small else self.size(factor, owner))
             total = writer.apply("subtract" if factor == -1 else "add", total, term)
         return total
 
@@ -147,8 +148,9 @@ class Space:
             case Lookup():
                 last = self.size(atom.extent - 1, atom)
                 return writer.apply("minimum", writer.apply("maximum", self._lookup(atom), writer.constant(0)), last)
+            case Quotient(dividend, 2 | 4 as divisor):
+                return writer.apply("right_shift", self.value(dividend), writer.constant(divisor // 2))
             case Quotient(dividend, divisor):
                 return writer.apply("floor_divide", self.value(dividend), self.size(divisor, dividend))
             case Remainder(dividend, divisor):
-                whole = writer.apply("multiply", self._atom(Quotient(dividend, divisor)), self.size(divisor, dividend))
-                return writer.apply("subtract", self.value(dividend), whole)
+                return self.value(dividend - Index.of(Quotient(dividend, divisor)) * divisor)

@@ -83,6 +83,10 @@ class Function(Arithmetic):
     def store(self, pointer: Pointer, value: Value) -> None:
         self.emit(f"store {typed(value)}, ptr {pointer.text}, align 1")
 
+    def prefetch(self, pointer: Pointer) -> None:
+        """Any address will do."""
+        self.emit(self.call_text("llvm.prefetch.p0", "void", [f"ptr {pointer.text}", "i32 0", "i32 3", "i32 1"]))
+
     def branch(
         self, condition: Value, then: Callable[[], object], otherwise: Callable[[], object] | None = None
     ) -> None:

@@ -1,5 +1,6 @@
 """Loads and stores of tiles. Contiguous, interleaved and transposed ones use whole vectors; the rest gather."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
@@ -14,6 +15,7 @@ from onepass.ir.nodes import DType
 from onepass.lower.ssa import Address, Tile
 
 CACHE_LINE = 64
+PREFETCH_BYTES = 1024
 
 
 class Access:
@@ -169,6 +171,10 @@ class Access:
     # Some lanes may be inactive.
 
     def _load_masked(self) -> list[Value]:
+        if self._is_contiguous and self.lanes > 1:  # Masked loads do not train every processor's own prefetcher.
+            for place, line in itertools.product(self.places, range(0, self.lanes * self._dtype.itemsize, CACHE_LINE)):
+                distance = line + (PREFETCH_BYTES if self._stride == 1 else -PREFETCH_BYTES)
+                self._function.prefetch(self._function.advance(self._start(place), distance, np.uint8))
         return [self._ordered(masked.load(self._function, *self._target(place), self._dtype)) for place in self.places]
 
     def _store_masked(self, values: Sequence[Value]) -> None:

@@ -17,7 +17,7 @@ from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import TileAxis
 
 MOST_LANES = 128
-UNROLLED_COST = 200
+UNROLLED_COST = 800
 """A loop body is unrolled, at most four times, until it has about this many instructions."""
 MOST_TILE_COST = 900
 TRANSPOSED_ROWS, SHARING_ROWS = 8, 4
@@ -26,7 +26,7 @@ CHUNK_SECONDS = 12e-6
 MOST_CHUNKS = 512
 COLUMN_STRIP, COLUMN_ROWS = 4096, 256
 """A chunk of a reduction down columns: its partial results stay in cache, and are few beside its input."""
-TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 128
+TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 64
 STREAMING_BYTES = 24 << 20
 
 
@@ -105,8 +105,9 @@ def _chunk(kernel: Kernel, phase: Phase, tiles: Mapping[Axis, TileAxis], transpo
     work = seconds(kernel) if phase is kernel.main else seconds(kernel) / COLUMN_ROWS
     room = volume(rows) / min(max(work // CHUNK_SECONDS, 1), MOST_CHUNKS)
     least, most = dict.fromkeys(rows, 1), {axis: axis.extent for axis in rows}
-    if transposed in least and transposed is not rows[-1]:
-        least[transposed], most[rows[-1]] = TRANSPOSED_BLOCK_ROWS, TRANSPOSED_STRIP
+    if transposed and transposed in rows[:-1]:
+        least[transposed] = min(transposed.extent, TRANSPOSED_BLOCK_ROWS)
+        least[rows[-1]] = most[rows[-1]] = min(rows[-1].extent, TRANSPOSED_STRIP)
     for stage in kernel.finish.stages if phase is kernel.main else ():
         if stage.node.size > 1 and (reduced := [axis for axis in rows if axis in stage.reduced]):
             whole = volume(stage.reduced) // volume(reduced)
