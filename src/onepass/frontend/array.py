@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from onepass.frontend.errors import Declined
-from onepass.frontend.memory import Memory, is_traceable
+from onepass.frontend.memory import Memory, is_compiled, is_traceable
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import abandon, active
 from onepass.frontend.windows import Order, Window, dense
 from onepass.ir import build
-from onepass.ir.nodes import DTYPES, DType, Node, Shape
+from onepass.ir.nodes import DType, Node, Shape
 
 
 class Lazy:
@@ -111,7 +111,7 @@ def ensure_writeable(x: Lazy) -> None:
 
 
 def compiled(dtype: DType) -> DType:
-    if dtype not in DTYPES:
+    if not is_compiled(dtype):
         raise Declined(f"{dtype} is not compiled")
     return dtype
 

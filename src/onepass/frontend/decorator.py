@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from onepass.frontend import errstate, tracer
 from onepass.frontend.errors import Fallback, TraceError
-from onepass.frontend.ledger import Ledger, size_class
+from onepass.frontend.ledger import Account, Ledger, size_class
 from onepass.frontend.objects import Wrapper
 from onepass.frontend.tape import Replay, Verdict
 from onepass.frontend.trace import Trace
@@ -63,10 +63,10 @@ class Jitted(Wrapper):
                 self._replays = tuple(other for other in self._replays if other is not replay)
                 self._ledger.replay_was_stale()
                 break
-        size = size_class(args)
-        if not self.strict and self._ledger.is_resting(size):
-            return self.function(*args, **kwargs)
-        return self._trace(size, args, kwargs)
+        account = self._ledger.accounts[size_class(args)]
+        if account.rest > 0 and not self.strict:
+            return account.run_plain(self.function, args, kwargs)
+        return self._trace(account, args, kwargs)
 
     def __repr__(self) -> str:
         return f"onepass.jit({self.function!r})"
@@ -79,7 +79,7 @@ class Jitted(Wrapper):
             found = getattr(found, part, None)
         return name if found is self else (Jitted, (self.function, self.strict))
 
-    def _trace(self, size: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _trace(self, account: Account, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         counts["traces"] += 1
         start = time.perf_counter()
         trace = Trace(tracer.definition(self.function), self.strict)
@@ -87,7 +87,7 @@ class Jitted(Wrapper):
         if not isinstance(outcome, tracer.Failure):
             if tape.replayable and (not tape.has_expectations or self._ledger.trusts_shapes()):
                 self._remember(tape.replay(outcome))
-            self._ledger.traced(size, time.perf_counter() - start, trace.numpy_seconds, trace.library_seconds)
+            account.traced(time.perf_counter() - start, trace.numpy_seconds, trace.library_seconds)
             return outcome.value
         if self.strict and trace.fault:
             raise trace.fault
@@ -99,7 +99,7 @@ class Jitted(Wrapper):
         self._refuse(outcome.fallback)  # The error was the tracer's own, since NumPy has not raised it.
         self._remember(tape.refusal())
         end = time.perf_counter()
-        self._ledger.traced(size, end - start, end - restart, 0)
+        account.traced(end - start, 0, end - restart)
         return result
 
     def _refuse(self, fallback: Fallback) -> None:

@@ -121,7 +121,8 @@ def _new_container(kind: type, length: int, *items: Any) -> Any:
 def _refill(length: int, container: Any, *items: Any) -> Any:
     """The inverse of `contents`."""
     if isinstance(container, dict):
-        container.clear()
+        if tuple(container) != items[: min(length, len(container))]:  # The caller may be iterating over it.
+            container.clear()
         container.update(zip(items[:length], items[length:], strict=True))
     else:
         container[:] = items

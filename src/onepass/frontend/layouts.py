@@ -55,7 +55,7 @@ def named(order: Any, rank: int) -> Order:
 
 @lru_cache(maxsize=1024)
 def _pattern(shape: Shape, strides: tuple[int, ...]) -> Pattern:
-    steps = [abs(stride) if extent > 1 else 0 for extent, stride in zip(shape, strides, strict=True)]
+    steps = [abs(stride) if extent != 1 else 0 for extent, stride in zip(shape, strides, strict=True)]
     ranking = sorted(set(steps) - {0})
     return Pattern(
         tuple(min(extent, 2) for extent in shape), tuple(step and 2 ** ranking.index(step) for step in steps)

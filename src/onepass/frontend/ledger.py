@@ -1,11 +1,16 @@
 """Whether tracing a function pays. One that keeps losing time runs plain for long enough to make the loss small."""
 
-from collections import Counter
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 FREE_LOSSES = 6
+_TIMED_CALLS = 3
 _AFFORDABLE_SECONDS = 1e-6
 _AFFORDABLE_SHARE = 0.02
 
@@ -19,30 +24,49 @@ def size_class(args: tuple[Any, ...]) -> int:
     return size.bit_length()
 
 
+@dataclass(slots=True)
+class Account:
+    """The calls of one size class that no replay fits."""
+
+    rest: int = 0
+    """How many more of them run plain."""
+    _losses: int = 0
+    _timings: int = 0
+    _traced_seconds: float = 0.0
+    _plain_seconds: float = math.inf
+    _estimate: float = 0.0
+    _calibration: float = 0.25
+    """NumPy's time over its estimate. Until that is measured, take the arrays to be in cache."""
+
+    def traced(self, seconds: float, estimate: float, known: float) -> None:
+        """A traced call took `seconds`. NumPy would have taken `known` seconds, plus about `estimate`."""
+        is_loss = seconds > known + estimate * self._calibration
+        self._losses = self._losses + 1 if is_loss else 0
+        if self._losses >= FREE_LOSSES:
+            self._traced_seconds, self._estimate = seconds, known + estimate
+            self.rest, self._timings, self._plain_seconds = _TIMED_CALLS, _TIMED_CALLS, math.inf
+
+    def run_plain(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The first calls of a rest are timed, and decide how long it is."""
+        self.rest -= 1
+        if self._timings <= 0:
+            return function(*args, **kwargs)
+        self._timings -= 1
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        self._plain_seconds = plain = min(self._plain_seconds, time.perf_counter() - start)
+        if self._timings == 0:
+            self._calibration = plain / self._estimate if self._estimate else self._calibration
+            self.rest = int((self._traced_seconds - plain) / max(_AFFORDABLE_SECONDS, _AFFORDABLE_SHARE * plain))
+            self._losses = self._losses if self.rest > 0 else 0
+        return result
+
+
 class Ledger:
     def __init__(self) -> None:
-        self._losses: Counter[int] = Counter()
-        self._rests: dict[int, int] = {}
+        self.accounts: defaultdict[int, Account] = defaultdict(Account)
         self._stale_replays = 0
         self._distrust = 0
-
-    def is_resting(self, size: int) -> bool:
-        """Whether this call, which no replay fits, should run plain."""
-        calls = self._rests.get(size)
-        if calls:
-            self._rests[size] = calls - 1
-        return bool(calls)
-
-    def traced(self, size: int, seconds: float, numpy_seconds: float, library_seconds: float) -> None:
-        """A traced call took `seconds`, where NumPy would have taken the sum of the other two."""
-        loss = seconds - numpy_seconds - library_seconds
-        if loss <= 0:
-            self._losses[size] = 0
-            return
-        self._losses[size] += 1
-        if self._losses[size] >= FREE_LOSSES:
-            affordable = max(_AFFORDABLE_SECONDS, _AFFORDABLE_SHARE * (numpy_seconds + library_seconds))
-            self._rests[size] = int(loss / affordable)
 
     def replay_was_stale(self) -> None:
         self._stale_replays += 1

@@ -44,7 +44,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     value = invoke(refs.keys() - map(id, targets))
     if not operands and not _arrays_in(value):
         return _as_constant(value)
-    if not targets and any(_overlaps(ref.value, _arrays_in(value)) for ref in refs.values()):
+    if not targets and not all(array.flags.writeable for array in _arrays_in(value)):
         value = invoke(())  # Views must not inherit the read-only flag.
     trace.library_seconds += time.perf_counter() - start
 

@@ -14,6 +14,7 @@ from onepass.ir import build
 from onepass.ir.nodes import DTYPES, DType, Node
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
+_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES)
 _OVERLAP_EFFORT = 1000
 
 
@@ -52,10 +53,15 @@ def is_traceable(array: Any) -> bool:
     return type(array) in ARRAY_TYPES and array.dtype.kind in "biufcmMSU" and array.itemsize > 0
 
 
+def is_compiled(dtype: DType) -> bool:
+    """longlong equals int64, but its scalars have another type, which kernels would not keep."""
+    return dtype.type in _SCALAR_TYPES and dtype.isnative
+
+
 def input_for(array: NDArray[Any]) -> Node | None:
     """A node for an array, if kernels can read it."""
     itemsize = array.itemsize
-    if array.dtype not in DTYPES or not array.size or any(stride % itemsize for stride in array.strides):
+    if not is_compiled(array.dtype) or not array.size or any(stride % itemsize for stride in array.strides):
         return None
     return build.array(array.dtype, array.shape, [stride // itemsize for stride in array.strides])
 
@@ -69,14 +75,16 @@ def may_overlap_itself(array: NDArray[Any]) -> bool:
     return False
 
 
-def can_update(target: NDArray[Any], others: Sequence[NDArray[Any]]) -> bool:
-    """Whether an array is writeable, and shares no memory with the others, which are different objects."""
-    flags = target.flags
-    if not flags.writeable:
-        return False
-    for other in others:
-        if other is not target and not (flags.owndata and other.flags.owndata) and _may_overlap(target, other):
+def can_update(targets: Sequence[NDArray[Any]], arrays: Sequence[NDArray[Any]]) -> bool:
+    """Whether each target is writeable, and shares no memory with any of the arrays but itself."""
+    views = [array for array in arrays if not array.flags.owndata]
+    for target in targets:
+        flags = target.flags
+        if not flags.writeable:
             return False
+        for other in views if flags.owndata else arrays:
+            if other is not target and _may_overlap(target, other):
+                return False
     return True
 
 

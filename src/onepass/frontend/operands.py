@@ -12,7 +12,7 @@ from onepass.ir.nodes import DType, Node
 
 Operand: TypeAlias = Lazy | np.generic | int | float
 
-_NUMBERS = (bool, int, float)
+_SEQUENCES = (list, tuple, range)
 
 
 def operand(value: Any) -> Operand:
@@ -27,12 +27,18 @@ def operand(value: Any) -> Operand:
         return value
     if kind is np.ndarray:
         return snapshot(value)
-    if kind in (list, tuple, range):
-        if all(type(item) in _NUMBERS for item in value) and (array := np.array(value)).dtype != object:
+    if kind in _SEQUENCES:
+        if _holds_only_numbers(value) and (array := np.array(value)).dtype != object:
             return snapshot(array)
         converted: Lazy = library.call(np.array, [value], {}, "a sequence is converted to an array")
         return converted
     raise Declined(f"an operand of type {kind.__name__} is not compiled")
+
+
+def _holds_only_numbers(value: Any) -> bool:
+    if type(value) in _SEQUENCES:
+        return all(map(_holds_only_numbers, value))
+    return type(value) in (bool, int, float) or isinstance(value, np.number | np.bool_)
 
 
 def as_array(value: Any) -> Lazy:
@@ -66,7 +72,7 @@ def common_dtype(*operands: Operand) -> DType:
 
 def assigned(value: Any, dtype: DType) -> Node:
     """What `array[...] = value` stores. Scalars are checked against the range of an integer dtype, and arrays not."""
-    if type(value) in (list, tuple, range):
+    if type(value) in _SEQUENCES:
         raise Declined("a sequence is assigned")
     x = operand(value)
     if isinstance(x, Lazy):

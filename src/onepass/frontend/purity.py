@@ -80,7 +80,7 @@ class _Bare(typing.NamedTuple):
     pass
 
 
-_NAMED_TUPLE_MEMBERS = frozenset([*vars(_Bare), "__firstlineno__", "__static_attributes__"])
+_NAMED_TUPLE_MEMBERS = frozenset([*vars(_Bare), "__slotnames__", "__firstlineno__", "__static_attributes__"])
 FIELD_GETTER = type(vars(collections.namedtuple("Pair", "first"))["first"])
 
 

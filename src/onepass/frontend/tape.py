@@ -165,7 +165,10 @@ class Tape:
         return [self.constant(fact) for fact in (type(array), array.dtype, array.shape, array.strides)]
 
 
-_SAME_LAYOUT = "type({0}) is {1} and ({0}.dtype is {2} or {0}.dtype == {2}) and {0}.shape == {3} and {0}.strides == {4}"
+_SAME_LAYOUT = (
+    "type({0}) is {1} and {0}.shape == {3} and {0}.strides == {4}"
+    " and ({0}.dtype is {2} or {0}.dtype == {2} and {0}.dtype.type is {2}.type)"
+)
 
 _SOURCE = """
 def bind({constants}):

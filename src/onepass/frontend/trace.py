@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import NoReturn
 
@@ -94,8 +94,8 @@ class Trace:
         memory = self.adopt(array)
         memory.origin = array
         self._outside[memory] = memory.value
-        for target in self._targets.values():
-            self._ensure_updatable(target, [array])
+        if self._targets:
+            self._ensure_updatable(list(self._targets.values()), [array])
         return memory
 
     def adopt(self, array: Ref) -> Memory:
@@ -134,7 +134,7 @@ class Trace:
             if may_overlap_itself(memory.origin.value):
                 abandon("it writes to an array whose elements overlap")
             self._targets[memory] = memory.origin
-            self._ensure_updatable(memory.origin, self._origins())
+            self._ensure_updatable([memory.origin], self._origins())
 
     def check(self, failure: Node) -> None:
         """If this scalar turns out true, NumPy would have raised."""
@@ -173,7 +173,8 @@ class Trace:
         if self.fallback:
             raise Abandoned
         results = [memory for memory in results if memory.origin is None]
-        self.guard_updates(can_update)
+        if self._targets:
+            self._guard_updates(list(self._targets.values()), True)
         updates, copies = [], []
         for memory, origin in self._targets.items():
             if (initial := self._outside[memory]) and memory.value:
@@ -199,16 +200,14 @@ class Trace:
         for memory, origin in self._targets.items():
             memory.stored = origin
 
-    def guard_updates(self, test: Callable[..., bool]) -> None:
+    def _guard_updates(self, targets: Sequence[Ref], outcome: bool) -> None:
         origins = self._origins()
-        for target in self._targets.values():
-            self.tape.require(f"{{}}({{}}, ({'{}, ' * len(origins)}))", self.tape.constant(test), target, *origins)
+        template = f"{{}}(({'{}, ' * len(targets)}), ({'{}, ' * len(origins)})) is {outcome}"
+        self.tape.require(template, self.tape.constant(can_update), *targets, *origins)
 
-    def _ensure_updatable(self, target: Ref, others: Sequence[Ref]) -> None:
-        if not can_update(target.value, [other.value for other in others]):
-            # Remember the refusal only for calls whose arrays overlap too.
-            self._targets = {memory: origin for memory, origin in self._targets.items() if origin is target}
-            self.guard_updates(lambda *arrays: not can_update(*arrays))
+    def _ensure_updatable(self, targets: Sequence[Ref], others: Sequence[Ref]) -> None:
+        if not can_update([target.value for target in targets], [other.value for other in others]):
+            self._guard_updates(targets, False)  # The refusal holds only for calls whose arrays overlap too.
             abandon("it writes to an array that overlaps another of its arrays")
 
     def _origins(self) -> list[Ref]:

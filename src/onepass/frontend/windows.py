@@ -112,7 +112,7 @@ class Window(NamedTuple):
             span = range(extent) if source is None else region[source]
             if type(item) is slice:
                 part = span[item]
-                kept.append((source, len(part), stride * (part.step // span.step)))
+                kept.append((source, len(part), stride * (part.step // span.step) if part else stride))
             else:
                 part = range(span[item], span[item] + 1)
             if source is not None:
