@@ -15,6 +15,7 @@ from onepass.fusion.stage import Element, Stage, volume
 from onepass.ir.index import Index, axes_in
 from onepass.ir.nodes import Node
 
+LARGE_GROUP = 12
 NEIGHBOURS = 3
 """How many of an array's other readers a stage tries to join, which keeps planning linear."""
 
@@ -49,7 +50,7 @@ class Merger:
         """Each comes after those that it depends on."""
 
         pairs = self._related_pairs()
-        while sum(self._try(*pair) for pair in pairs):
+        while self._round(pairs):
             pass
         for first, second in self._unrelated_pairs(stages):
             self._try(first, second)
@@ -81,19 +82,34 @@ class Merger:
         for nodes in by_size.values():
             yield from itertools.pairwise(nodes)
 
+    def _round(self, pairs: Sequence[tuple[Node, Node]]) -> bool:
+        """A large group grows once in a round, since adding to it stage by stage would take quadratic time."""
+        grown: set[Group] = set()
+        for first, second in pairs:
+            groups = self._group[first], self._group[second]
+            is_busy = any(group in grown and len(group.nest.stages) > LARGE_GROUP for group in groups)
+            if not is_busy and self._try(first, second):
+                grown.add(self._group[first])
+        return bool(grown)
+
     def _try(self, first: Node, second: Node) -> bool:
         pair = self._group[first], self._group[second]
         if pair[0] is pair[1] or pair in self._refusals:
             return False
-        nest = self._barrier(*pair, second) or self._combined(*pair)
+        nest = self._barrier(*pair, second) or self._cycle(first, second) or self._combined(*pair)
         if isinstance(nest, Refusal):
             self._refusals[pair] = nest
             return False
-        if between := self._replace(pair, nest):
-            blocker = self._context.name(between.nest.stages[-1].node)
-            reason = f"the {blocker} has to run between this and the {self._context.name(first)}"
-            self._refusals[pair] = self._context.refuse(second, reason)
-        return not between
+        self._replace(pair, nest)
+        return True
+
+    def _cycle(self, first: Node, second: Node) -> Refusal | None:
+        _, (_, *dependent), late = self._between((self._group[first], self._group[second]))
+        for group in dependent:
+            if group in late.after:
+                blocker, name = self._context.name(group.nest.stages[-1].node), self._context.name(first)
+                return self._context.refuse(second, f"the {blocker} has to run between this and the {name}")
+        return None
 
     def _barrier(self, first: Group, second: Group, blamed: Node) -> Refusal | None:
         """Reasons that hold whatever the axes are."""
@@ -135,26 +151,26 @@ class Merger:
         address = self._context.layouts.address
         return [(address(left), address(right)) for left, right in pairs or [largest]]
 
-    def _replace(self, pair: tuple[Group, Group], nest: Nest) -> Group | None:
-        """Put one group in place of two. If a third must run between them, change nothing and return it."""
+    def _between(self, pair: tuple[Group, Group]) -> tuple[list[Group], list[Group], Group]:
+        """From the earlier of two groups up to the later: those free of the earlier, it and the rest, and the later."""
         start, stop = sorted(map(self.groups.index, pair))
-        early, late = self.groups[start], self.groups[stop]
-        independent, dependent = [], {early: None}
+        independent, dependent = [], {self.groups[start]: None}
         for group in self.groups[start + 1 : stop]:
-            if group.after.isdisjoint(dependent):
-                independent.append(group)
-            elif group in late.after:
-                return group
-            else:
+            if any(other in dependent for other in group.after):
                 dependent[group] = None
+            else:
+                independent.append(group)
+        return independent, list(dependent), self.groups[stop]
+
+    def _replace(self, pair: tuple[Group, Group], nest: Nest) -> None:
+        independent, (early, *dependent), late = self._between(pair)
         both = {early, late}
         merged = Group(nest, (early.after | late.after) - both, (early.before | late.before) - both)
         for neighbours in [group.before for group in merged.after] + [group.after for group in merged.before]:
             neighbours -= both
             neighbours.add(merged)
-        self.groups[start : stop + 1] = [*independent, merged, *list(dependent)[1:]]
+        self.groups[self.groups.index(early) : self.groups.index(late) + 1] = [*independent, merged, *dependent]
         self._group |= {stage.node: merged for stage in nest.stages}
-        return None
 
 
 def _accesses(stages: Sequence[Stage]) -> dict[Node, Element]:

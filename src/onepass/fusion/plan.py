@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -35,12 +35,17 @@ class Layouts:
     """How values lie in memory: inputs as they came, and the rest densely, slowest dimension first."""
 
     orders: dict[Node, tuple[int, ...]]
+    _addresses: dict[Element, Index] = field(default_factory=dict)
 
     def address(self, element: Element) -> Index:
         """In elements, from the array's first."""
-        node, position = element
-        strides = node.kind.strides if isinstance(node.kind, Input) else dense_strides(node.shape, self.orders[node])
-        return flatten(position, strides)
+        if (address := self._addresses.get(element)) is None:
+            node, position = element
+            strides = (
+                node.kind.strides if isinstance(node.kind, Input) else dense_strides(node.shape, self.orders[node])
+            )
+            address = self._addresses[element] = flatten(position, strides)
+        return address
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,18 +10,15 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Axis:
+class Axis(NamedTuple):
     """A variable that takes each value in range(extent)."""
 
     number: int
     extent: int
-
-    def __hash__(self) -> int:
-        return self.number
 
     def __str__(self) -> str:
         return f"i{self.number}"
@@ -60,7 +57,7 @@ class Lookup:
 Atom: TypeAlias = Axis | Quotient | Remainder | Lookup
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Index:
     """offset + the sum of coefficient * atom."""
 
@@ -90,7 +87,7 @@ class Index:
     def __mod__(self, divisor: int) -> Index:
         return _divide(self, divisor)[1]
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value, or a wider pair."""
         least = greatest = self.offset
@@ -100,7 +97,11 @@ class Index:
             greatest += coefficient * (high if coefficient > 0 else low)
         return least, greatest
 
-    @property
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset([atom for part in linear_sums([self]) for atom, _ in part.terms if isinstance(atom, Axis)])
+
+    @cached_property
     def atom(self) -> Atom | None:
         """The atom that this is, if it is nothing more."""
         if len(self.terms) != 1 or self.offset:
@@ -117,7 +118,7 @@ class Index:
 
     def ordered_terms(self) -> list[tuple[Atom, int]]:
         """The terms in an order that is the same in every process, and for every size."""
-        return sorted(self.terms, key=lambda term: (sorted(axes_in([Index.of(term[0])])), str(term[0])))
+        return sorted(self.terms, key=lambda term: _rank(term[0]))
 
     def substitute(self, values: Mapping[Axis, Index]) -> Index:
         if (atom := self.atom) is not None:
@@ -135,6 +136,7 @@ Position: TypeAlias = tuple[Index, ...]
 """One index for each dimension of an array."""
 
 ZERO = Index()
+_NO_AXES: frozenset[Axis] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +209,13 @@ def linear_sums(indices: Iterable[Index], lookups: bool = True) -> Iterator[Inde
 
 
 def axes_in(indices: Iterable[Index]) -> frozenset[Axis]:
-    return frozenset([atom for index in linear_sums(indices) for atom, _ in index.terms if isinstance(atom, Axis)])
+    return _NO_AXES.union(*[index.axes for index in indices])
+
+
+def _rank(atom: Atom) -> tuple[list[int], str]:
+    if isinstance(atom, Axis):
+        return [atom.number], ""
+    return sorted(axis.number for axis in Index.of(atom).axes), str(atom)
 
 
 def _linear(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
