@@ -5,7 +5,9 @@ import zlib
 
 import numpy as np
 import pytest
-from agreement import LAYOUTS, agree, library_calls, program, sample
+from agreement import LAYOUTS, agree, library_calls, program, sample, traces_of
+
+import onepass
 
 SHAPE = (3, 4, 5)
 DTYPES = ["?", "i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
@@ -144,7 +146,9 @@ def operands(x_dtype, x_layout, y_dtype, y_layout):
 
 @pytest.mark.parametrize("source", lines(ELEMENTWISE, REDUCTIONS, VIEWS, GATHERS, WRITES))
 def test_compiled(source):
-    assert library_calls(program(source), *operands("f8", "C", "f8", "C")()) == []
+    plainest, jitted = operands("f8", "C", "f8", "C"), onepass.jit(program(source), strict=True)
+    assert library_calls(jitted, *plainest()) == []
+    assert [traces_of(jitted, *plainest()) for _ in range(2)] == [1, 0]
     for variant in variants(source, 2):
         agree(program(source), operands(*variant), ulps=4 if "**" in source else 0)
 

@@ -35,6 +35,7 @@ class Account:
     _traced_seconds: float = 0.0
     _plain_seconds: float = math.inf
     _estimate: float = 0.0
+    _known: float = 0.0
     _calibration: float = 0.25
     """NumPy's time over its estimate. Until that is measured, take the arrays to be in cache."""
 
@@ -43,7 +44,7 @@ class Account:
         is_loss = seconds > known + estimate * self._calibration
         self._losses = self._losses + 1 if is_loss else 0
         if self._losses >= FREE_LOSSES:
-            self._traced_seconds, self._estimate = seconds, known + estimate
+            self._traced_seconds, self._estimate, self._known = seconds, estimate, known
             self.rest, self._timings, self._plain_seconds = _TIMED_CALLS, _TIMED_CALLS, math.inf
 
     def run_plain(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -56,7 +57,8 @@ class Account:
         result = function(*args, **kwargs)
         self._plain_seconds = plain = min(self._plain_seconds, time.perf_counter() - start)
         if self._timings == 0:
-            self._calibration = plain / self._estimate if self._estimate else self._calibration
+            if self._estimate:
+                self._calibration = max(plain - self._known, 0) / self._estimate
             self.rest = int((self._traced_seconds - plain) / max(_AFFORDABLE_SECONDS, _AFFORDABLE_SHARE * plain))
             self._losses = self._losses if self.rest > 0 else 0
         return result
