@@ -57,9 +57,9 @@ class Pool:
     """The memory of dead arrays: at most `cap` bytes, each block for a few seconds."""
 
     def __init__(self, cap: int) -> None:
-        self._state = native.permanent_memory(buffers_code.POOL_BYTES)
+        code = native.permanent_code(buffers_code.routines(), buffers_code.POOL_BYTES)
+        self._state = code.address(native.STATE)
         self._field(buffers_code.CAP).value = cap
-        code = native.permanent_code(*buffers_code.routines())
         self._empty = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(code.address("empty"))
         functions = map(code.address, ("take", "take_zeroed", "resize", "give"))
         self.context = _context_with(_Handler(b"onepass", 1, self._state, *functions))

@@ -1,7 +1,7 @@
 """The runtime's own machine code is written in routines: functions of 64-bit words, which are numbers or addresses."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from onepass.formulas.value import Value
 
 WORD = np.dtype(np.int64)
 Word: TypeAlias = Value | int
+STATE = "state"
 
 
 class Routine(Function):
@@ -23,6 +24,7 @@ class Routine(Function):
         super().__init__(name, ", ".join(f"i64 %{parameter}" for parameter in parameters), "i64")
         self.arguments = tuple(self.argument(parameter, WORD) for parameter in parameters)
         self.address = Value(self, WORD, 1, f"ptrtoint (ptr @{name} to i64)")
+        self.state = Value(self, WORD, 1, f"ptrtoint (ptr @{STATE} to i64)")
 
     def word(self, word: Word) -> Value:
         return self.constant(word, WORD) if isinstance(word, int) else word
@@ -89,20 +91,15 @@ def keep_forever(*objects: object) -> None:
         python_function("Py_IncRef", None, ctypes.py_object)(kept)
 
 
-def permanent_memory(size: int) -> int:
-    """The address of zeroed bytes that start a cache line."""
-    memory = ctypes.create_string_buffer(size + 128)
-    keep_forever(memory)
-    return (ctypes.addressof(memory) + 127) & -128
-
-
 def word_at(address: int) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address)
 
 
-def permanent_code(*routines: Routine) -> Code:
+def permanent_code(routines: Sequence[Routine], state_bytes: int) -> Code:
+    """The symbol STATE is zeroed bytes that start a cache line. Whatever differs between processes belongs there."""
     for routine in routines:
         routine.emit("ret i64 0")
-    code = Code(module_text(routines), host(), level=0)  # A first call waits for this, and none of it is hot.
+    state = f"@{STATE} = global [{state_bytes} x i8] zeroinitializer, align 128\n"
+    code = Code(state + module_text(routines), host(), level=0)  # A first call waits for this, and none of it is hot.
     keep_forever(code)
     return code

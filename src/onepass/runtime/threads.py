@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from onepass.runtime import limits, native, threads_code
 
 _METH_FASTCALL = 0x80
@@ -49,15 +51,16 @@ def launcher() -> Callable[..., None]:
 
     It starts the workers that it lacks, so a job needs no preparation, even in a forked child.
     """
-    pool = native.permanent_memory(threads_code.POOL_BYTES)
+    code = native.permanent_code(threads_code.routines(), threads_code.POOL_BYTES)
+    pool = code.address(native.STATE)
 
     def reset() -> None:
         ctypes.memset(pool, 0, threads_code.POOL_BYTES)
         native.word_at(pool + threads_code.MAIN_THREAD).value = threading.main_thread().ident or 0
+        native.word_at(pool + threads_code.ARRAY_TYPE).value = id(np.ndarray)
 
     reset()
     os.register_at_fork(after_in_child=reset)
-    code = native.permanent_code(*threads_code.routines(pool))
     definition = _MethodDefinition(b"launch", code.address("launch"), _METH_FASTCALL)
     native.keep_forever(definition)
     new_builtin = native.python_function(

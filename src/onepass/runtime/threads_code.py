@@ -8,14 +8,12 @@ ends when every chunk is done, so it never waits for a thread that took none.
 import sys
 import time
 
-import numpy as np
-
 from onepass.formulas.value import Value
 from onepass.runtime.native import Routine, Word, c_int, nonzero
 
 # Offsets in a job, a pool and a seat. What different threads write is on different cache lines.
 PHASE, CHUNKS, THREADS, INTERRUPTIBLE, PARAMETERS = range(0, 40, 8)
-BUSY, MAIN_THREAD, JOB, BUFFERS, SEATED, UNFINISHED, SEATS = 0, 8, 128, 136, 144, 152, 256
+BUSY, MAIN_THREAD, ARRAY_TYPE, JOB, BUFFERS, SEATED, UNFINISHED, SEATS = 0, 8, 16, 128, 136, 144, 152, 256
 SHARE, BELL, LOCK, THREAD, AVOIDED_CORE, SEAT_BYTES = 0, 8, 16, 24, 32, 128
 
 # A share is one word: its first chunk, its end, and how many threads may take from it. A thread that is late for one
@@ -35,15 +33,15 @@ BYTES_DATA = bytes.__basicsize__ - 1
 CORE_SET_BYTES = 128
 
 
-def routines(pool: int) -> tuple[Routine, ...]:
-    """`launch`, a METH_FASTCALL function whose self is None, and what it calls. `pool` is POOL_BYTES of zeros."""
+def routines() -> tuple[Routine, ...]:
+    """`launch`, a METH_FASTCALL function whose self is None, and what it calls. Their state is the shared pool."""
     now, ring = _now(), _ring()
     wait, work = _wait(now), _work(now, ring)
-    serve = _serve(pool, wait, work)
-    return now, ring, wait, work, serve, _launch(pool, serve, wait, work, ring)
+    serve = _serve(wait, work)
+    return now, ring, wait, work, serve, _launch(serve, wait, work, ring)
 
 
-def _seat(pool: Word, number: Value) -> Value:
+def _seat(pool: Value, number: Value) -> Value:
     return number * SEAT_BYTES + pool + SEATS
 
 
@@ -119,19 +117,20 @@ def _run(f: Routine, job: Value, buffers: Value, chunk: Word, worker: Word) -> N
     f.invoke(f.read(job + PHASE), buffers, job + PARAMETERS, chunk, worker)
 
 
-def _serve(pool: int, wait: Routine, work: Routine) -> Routine:
+def _serve(wait: Routine, work: Routine) -> Routine:
     """The life of a worker. It has no Python state, so nothing that the interpreter does at exit concerns it."""
     f = Routine("serve", "worker")
-    (worker,) = f.arguments
+    (worker,), pool = f.arguments, f.state
     with f.forever():
         f.invoke(wait.address, _seat(pool, worker))
         f.invoke(work.address, pool, worker, 0)
     return f
 
 
-def _launch(shared: int, serve: Routine, wait: Routine, work: Routine, ring: Routine) -> Routine:
+def _launch(serve: Routine, wait: Routine, work: Routine, ring: Routine) -> Routine:
     f = Routine("launch", "self", "arguments", "count")
     none, arguments, count = f.arguments
+    shared = f.state
     private, cores = f.stack((SEATS + SEAT_BYTES) // 8), f.stack(CORE_SET_BYTES // 8)
     job, buffers = _unpack(f, arguments, count)
     chunks, wanted = f.read(job + CHUNKS), f.read(job + THREADS)
@@ -178,11 +177,11 @@ def _launch(shared: int, serve: Routine, wait: Routine, work: Routine, ring: Rou
 
 def _unpack(f: Routine, arguments: Value, count: Value) -> tuple[Value, Value]:
     """The addresses of the job's bytes, and of a table of the arrays' data pointers."""
-    buffers = f.stack(count)
+    buffers, array_type = f.stack(count), f.read(f.state + ARRAY_TYPE)
     with f.count(f.word(1), count) as position:
         array = f.read(arguments + position * 8)
         # A NumPy scalar passes for an array in most Python code, but here its value would be taken for an address.
-        with f.when(c_int(f.invoke("PyType_IsSubtype", f.read(array + OBJECT_TYPE), id(np.ndarray))).equal(0)):
+        with f.when(c_int(f.invoke("PyType_IsSubtype", f.read(array + OBJECT_TYPE), array_type)).equal(0)):
             f.invoke("PyErr_BadArgument")
             f.return_(0)
         f.write(buffers + (position - 1) * 8, f.read(array + ARRAY_DATA))

@@ -2,12 +2,21 @@
 
 import os
 import threading
+import weakref
 from dataclasses import dataclass
 from functools import cache
 
+import llvmlite
 import llvmlite.binding as llvm
 
-_lock = threading.Lock()
+from onepass.disk_cache import cached
+
+PASSES = ("sroa", "simplify_cfg")
+"""Lowering has already hoisted and shared what it can, so the costly middle end is left out."""
+
+# Every use of llvmlite holds this, so that a forked child never finds llvmlite's own lock taken. It is reentrant
+# because the collector may unload code at any moment.
+_lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
@@ -27,28 +36,60 @@ class Processor:
 
 @cache
 def host() -> Processor:
-    return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    with _lock:
+        return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 class Code:
     """Machine code, which stays in memory for as long as this object does."""
 
     def __init__(self, text: str, processor: Processor, *, level: int = 2) -> None:
-        """`level` is the code generator's -O."""
+        """`level` is the code generator's -O. The text is a key of the disk cache, so it should hold no address."""
+        key = (*_toolchain(), processor.name, processor.features, level, *PASSES, text)
+        object_file = cached(key, lambda: _compile(text, processor, level))
         with _lock:
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            target = llvm.Target.from_default_triple()
-            machine = target.create_target_machine(processor.name, processor.features, opt=level, jit=True)
-            module = llvm.parse_assembly(text)
-            module.verify()
-            # Lowering has already hoisted and shared what it can, so the costly middle end is left out.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(processor, level))
+            weakref.finalize(self, _unload, self._engine).atexit = False  # Threads may still be running it at exit.
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
             self._engine.finalize_object()
 
-    def address(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+    def address(self, symbol: str) -> int:
+        with _lock:
+            return int(self._engine.get_function_address(symbol))
+
+
+@cache
+def _toolchain() -> tuple[str | int, ...]:
+    with _lock:
+        return llvmlite.__version__, *llvm.llvm_version_info, llvm.get_default_triple()
+
+
+def _target_machine(processor: Processor, level: int) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_default_triple().create_target_machine(
+        processor.name, processor.features, opt=level, jit=True
+    )
+
+
+def _compile(text: str, processor: Processor, level: int) -> bytes:
+    # A context keeps every constant that it has seen, so each module has its own.
+    with (
+        _lock,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+        _target_machine(processor, level) as machine,
+        llvm.create_pipeline_tuning_options() as tuning,
+        llvm.create_pass_builder(machine, tuning) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        module.verify()
+        for name in PASSES:
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+def _unload(engine: llvm.ExecutionEngine) -> None:
+    with _lock:
+        engine.close()

@@ -1,0 +1,81 @@
+"""Compiled code, kept between processes. Whatever goes wrong on disk costs a rebuild and nothing else.
+
+An entry is a checksum and then its contents. The checksum covers the key, so an entry that is damaged, misplaced or
+still being written is only a miss, and writers need no lock. Entries are spread over shelves, folders with a size
+limit of their own, so that making room never reads more than a small folder.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+
+SHELVES = 64
+SHELF_BYTES = 4 << 20
+SUFFIX = ".kernel"
+
+_BLOCK_BYTES = 4096
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def cached(key: Sequence[str | int], build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, or gave to any process of this user. `key` must hold everything that affects it."""
+    digest = hashlib.sha256(ascii(tuple(key)).encode()).digest()
+    with suppress(OSError), _shelf(digest) as shelf:
+        if (contents := _read(shelf, digest)) is not None:
+            return contents
+    contents = build()
+    with suppress(OSError), _shelf(digest) as shelf:
+        _make_room(shelf, _CHECKSUM_BYTES + len(contents))
+        _write(shelf, digest, contents)
+    return contents
+
+
+@contextmanager
+def _shelf(digest: bytes) -> Iterator[int]:
+    """A descriptor of a folder that only this user can enter. Unlike a path, it cannot be swapped once checked."""
+    root = os.environ.get("ONEPASS_CACHE_DIR") or platformdirs.user_cache_dir("onepass")
+    path = Path(root, f"kernels-{os.geteuid()}", f"{digest[0] % SHELVES:02}")
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    shelf = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        status = os.fstat(shelf)
+        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+            raise PermissionError(f"{path} is not private")
+        yield shelf
+    finally:
+        os.close(shelf)
+
+
+def _read(shelf: int, digest: bytes) -> bytes | None:
+    with open(_name(digest), "rb", opener=partial(os.open, dir_fd=shelf)) as file:
+        checksum, contents = file.read(_CHECKSUM_BYTES), file.read()
+        with suppress(OSError):  # A read-only cache still serves.
+            os.utime(file.fileno())
+    return contents if checksum == _checksum(digest, contents) else None
+
+
+def _write(shelf: int, digest: bytes, contents: bytes) -> None:
+    with open(_name(digest), "wb", opener=partial(os.open, mode=0o600, dir_fd=shelf)) as file:
+        file.write(_checksum(digest, contents) + contents)
+
+
+def _make_room(shelf: int, size: int) -> None:
+    """Keep the most recently used entries that fit beside a new one."""
+    entries = [(name, os.stat(name, dir_fd=shelf)) for name in os.listdir(shelf) if name.endswith(SUFFIX)]
+    for name, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):
+        size += max(status.st_size, _BLOCK_BYTES)
+        if size > SHELF_BYTES:
+            os.unlink(name, dir_fd=shelf)
+
+
+def _name(digest: bytes) -> str:
+    return digest.hex() + SUFFIX
+
+
+def _checksum(digest: bytes, contents: bytes) -> bytes:
+    return hashlib.sha256(digest + contents).digest()
