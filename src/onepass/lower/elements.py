@@ -39,8 +39,10 @@ class Elements:
 
     def _eager_operands(self, element: Element, stage: Stage) -> tuple[Element, ...]:
         operands = stage.steps[element]
-        is_choice = isinstance(element.node.kind, Splice) and len(operands) == 2
-        return operands[:1] if is_choice and self._is_worth_skipping(operands[1], stage) else operands
+        if not isinstance(element.node.kind, Splice) or len(operands) == 1:
+            return operands
+        base, part = operands
+        return (base,) * (base in stage.steps) + (part,) * (not self._is_worth_skipping(part, stage))
 
     def _is_worth_skipping(self, part: Element, stage: Stage) -> bool:
         """Whether a splice's new part takes some work, and holds no splice that would have to repeat it."""
@@ -69,8 +71,14 @@ class Elements:
             case Map(operator):
                 return writer.apply(operator, *[self._values[x] for x in operands])
             case Splice() if len(operands) == 2:
-                inside = writer.all([space.test(test) for test in element.region_tests()] or [writer.constant(1, bool)])
-                return writer.overlay(
-                    inside, lambda: self.compute(operands[1], stage, space), self._values[operands[0]]
-                )
+                return self._splice(element, stage, space)
         return self._values[operands[-1]]
+
+    def _splice(self, element: Element, stage: Stage, space: Space) -> Tile:
+        writer, (base, part) = self._writer, stage.steps[element]
+        inside = writer.all([space.test(test) for test in element.region_tests()] or [writer.constant(1, bool)])
+        if self._is_ready(base):
+            return writer.overlay(inside, lambda: self.compute(part, stage, space), self._values[base])
+        # The old values are still in memory, and most tiles of a large region need not load them.
+        new = writer.overlay(inside, lambda: self.compute(part, stage, space), writer.constant(0, base.node.dtype))
+        return writer.overlay(writer.apply("invert", inside), lambda: self.compute(base, stage, space), new)
