@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeAlias
 
 from onepass.fusion.stage import Element, Stage, volume
 from onepass.ir.graph import Origin, SourceLine
 from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten
+from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Input, Node
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from onepass.ir.build import broadcast_position, common_shape
 from onepass.ir.index import Axis, Index, Lookup, Position, Within, axes_for, axes_in, substitute, within
+from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Combiner, Const, Gather, Iota, Literal, Map, Node, Reduce, Splice, View
 
 
