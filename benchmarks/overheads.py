@@ -2,9 +2,12 @@
 """Measure what onepass costs besides its kernels, for each program in a fresh process. Needs Linux's /proc.
 
 first call  the first call's time less the second's, with an empty cache
+warm        the same in the next process, which finds the first one's disk cache
+warm small  the same on about 100 elements, where there are no page faults to speak of
 memory      how far the first calls raise the peak resident memory, from an empty buffer pool
 compiles    kernels compiled for new sizes and new scalar values
 replay      one call on about 100 elements
+import      `import onepass` after NumPy, from bytecode
 """
 
 import argparse
@@ -26,7 +29,7 @@ import programs
 import onepass
 
 MB = 1e6
-FIRST_CALL_MS, REPLAY_US = 150, 5
+FIRST_CALL_MS, WARM_CALL_MS, IMPORT_MS, REPLAY_US = 150, 15, 100, 5
 
 # Where the arguments are not vectors of one length.
 SMALL_SHAPES = {
@@ -44,6 +47,7 @@ def resident(field):
 
 
 def first_calls(function, args):
+    """The first call's extra milliseconds, and the megabytes of peak memory and of results."""
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak that making the inputs left.
     before = resident("VmRSS")
     start = time.perf_counter()
@@ -52,10 +56,7 @@ def first_calls(function, args):
     result_bytes = sum(part.nbytes for part in (result if isinstance(result, tuple) else (result,)))
     del result
     second = timeit.timeit(partial(function, *args), number=1)
-    return {
-        "first call, ms": (1e3 * (first - second), FIRST_CALL_MS),
-        "memory, MB": ((resident("VmHWM") - before) / MB, 1.1 * result_bytes / MB + 8),
-    }
+    return 1e3 * (first - second), (resident("VmHWM") - before) / MB, result_bytes / MB
 
 
 def compiles_for_new_values(function, name):
@@ -65,45 +66,78 @@ def compiles_for_new_values(function, name):
     return onepass.cache_info().compiles - before
 
 
-def replay_microseconds(function, name, args):
+def shrink(name, args):
     shapes = SMALL_SHAPES.get(name, [100] * len(args))
-    small = [np.resize(arg, shape) if np.ndim(arg) else arg for arg, shape in zip(args, shapes, strict=True)]
-    return 1e6 * min(timeit.repeat(partial(function, *small), number=1000, repeat=20)) / 1000
+    return [np.resize(arg, shape) if np.ndim(arg) else arg for arg, shape in zip(args, shapes, strict=True)]
 
 
-def measure(name):
-    """Each figure, with its target."""
+def replay_microseconds(function, args):
+    return 1e6 * min(timeit.repeat(partial(function, *args), number=1000, repeat=20)) / 1000
+
+
+def measure(name, stage):
+    """Each figure, with its target if it has one."""
     function, args = onepass.jit(getattr(programs, name), strict=True), inputs.make(name)
+    small = shrink(name, args)
+    extra_ms, memory, results = first_calls(function, small if stage == "warm small" else args)
+    if stage != "cold":
+        return {f"{stage}, ms": (extra_ms, WARM_CALL_MS if stage == "warm small" else None)}
     return {
-        **first_calls(function, args),
+        "first call, ms": (extra_ms, FIRST_CALL_MS),
+        "memory, MB": (memory, 1.1 * results + 8),
         "compiles": (compiles_for_new_values(function, name), 0),
-        "replay, us": (replay_microseconds(function, name, args), REPLAY_US),
+        "replay, us": (replay_microseconds(function, small), REPLAY_US),
     }
 
 
-def in_subprocess(name):
+def python(*arguments, **variables):
+    """What a new interpreter prints, as JSON."""
+    command, env = [sys.executable, *arguments], {**os.environ, **variables}
+    return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def in_subprocesses(name):
+    figures = {}
     with tempfile.TemporaryDirectory() as folder:
-        command, env = [sys.executable, __file__, "--worker", name], {**os.environ, "ONEPASS_CACHE_DIR": folder}
-        return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
+        for stage in ("cold", "warm", "warm small"):
+            figures |= python(__file__, "--stage", stage, name, ONEPASS_CACHE_DIR=folder)
+    return figures
+
+
+def import_milliseconds():
+    """The first run writes the bytecode, as an installer would."""
+    script = "import timeit, numpy; print(1e3 * timeit.timeit('import onepass', 'import gc; gc.enable()', number=1))"
+    with tempfile.TemporaryDirectory() as folder:
+        return min(python("-c", script, PYTHONPYCACHEPREFIX=folder, PYTHONDONTWRITEBYTECODE="") for _ in range(6))
+
+
+def is_missed(got, target):
+    return target is not None and got > target
+
+
+def cell(got, target):
+    return f"{got:.3g} " if target is None else f"{got:.3g} / {target:.3g}{'!' if is_missed(got, target) else ' '}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=["elementwise", "reduce"], help="these families or their programs")
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--stage", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.worker:
-        print(json.dumps(measure(options.worker)))
+    if options.stage:
+        print(json.dumps(measure(*options.names, options.stage)))
         return 0
 
     misses = 0
     for row, name in enumerate(inputs.expand(options.names)):
-        figures = in_subprocess(name)
+        figures = in_subprocesses(name)
         if row == 0:
             print(f"{'figure / target':16}" + "".join(f"{title:>17} " for title in figures))
-        cells = [f"{got:.3g} / {target:.3g}{'!' if got > target else ' '}" for got, target in figures.values()]
-        print(f"{name:16}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
-        misses += sum(got > target for got, target in figures.values())
+        print(f"{name:16}" + "".join(f"{cell(*figure):>18}" for figure in figures.values()), flush=True)
+        misses += sum(is_missed(*figure) for figure in figures.values())
+    importing = import_milliseconds(), IMPORT_MS
+    print(f"{'import, ms':16}{cell(*importing):>18}")
+    misses += is_missed(*importing)
     print(f"{misses} missed ('!')")
     return 1 if misses else 0
 
