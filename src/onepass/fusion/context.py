@@ -17,6 +17,11 @@ class Budget:
     buffers: int
     cost: int = 1200
     """Vector instructions for each element, which is what compiling takes time over."""
+    parameters: int | None = None
+    """Arrays, sizes and scalars together, on a machine that limits them."""
+    few_rows: int = 16
+    long_row: int = 1 << 18
+    """Rows longer than this are cut into chunks, if there are too few to keep the machine busy."""
 
 
 @dataclass(frozen=True, slots=True)

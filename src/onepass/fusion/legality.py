@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from onepass.fusion.context import Context
+from onepass.fusion.context import Budget, Context
 from onepass.fusion.order import Pair, best_order, memory_order, preferences
 from onepass.fusion.plan import Refusal
 from onepass.fusion.stage import Stage, volume
 from onepass.fusion.updates import reads_of_destination, reads_only_in_step
 from onepass.ir.index import Axis
-from onepass.ir.nodes import Node
+from onepass.ir.nodes import Const, Node
 
 SHORT = 4
 """An axis this short is unrolled, as the x, y, z of a point."""
@@ -20,7 +20,6 @@ LONGEST_HELD_COLUMN, LONGEST_STREAMED_COLUMN = 256, 32
 """A strip of columns is walked downwards only if it stays in cache for the next sweep, or prefetches well."""
 LARGE = 1 << 18
 """Only above this many elements do sizes change a kernel's form, so that new sizes seldom compile anything."""
-FEW_ROWS = 16
 
 Edge = tuple[Stage, Stage]
 """(producer, consumer)"""
@@ -57,7 +56,7 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     if isinstance(order, Refusal):
         return order
 
-    late = _late_stages(stages, edges, order)
+    late = _late_stages(stages, edges, order, context.budget)
     for producer, consumer in edges:
         if (producer in late) != (consumer in late and consumer in epilogues):
             return _unfinished(producer, consumer, context)
@@ -71,6 +70,14 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
             reason = f"this overwrites elements that the {context.name(reader.node)} has yet to read"
             return context.refuse(update.node, reason)
     return Nest(tuple(stages), tuple(order), tuple(natural), frozenset(stage.node for stage in late))
+
+
+def parameter_count(stages: Sequence[Stage]) -> int:
+    """About how many a kernel takes: each access has an array, an offset and strides, and each index a bound."""
+    accesses = {element for stage in stages for element in (*stage.reads, stage.destination)}
+    scalars = {node for stage in stages for node, _ in stage.steps if isinstance(node.kind, Const)}
+    indices = {index for stage in stages for index in stage.computed_indices()}
+    return sum(2 + len(position) for _, position in accesses) + len(scalars) + 2 * len(indices)
 
 
 def _path(stage: Stage, order: Sequence[Axis]) -> list[Axis]:
@@ -141,13 +148,13 @@ def _walks_well(stage: Stage, order: Sequence[Axis], natural: Sequence[Axis], lo
     return column <= SHORT or (column <= longest_column and (depth > 0 or volume(path) > LARGE))
 
 
-def _late_stages(stages: Sequence[Stage], edges: Sequence[Edge], order: Sequence[Axis]) -> set[Stage]:
+def _late_stages(stages: Sequence[Stage], edges: Sequence[Edge], order: Sequence[Axis], budget: Budget) -> set[Stage]:
     """Reductions that run across rows, and the maps that follow them."""
     late = set()
     for stage in stages:
         path = _path(stage, order)
         rows, row = [axis for axis in path if axis in stage.kept], stage.reduced.intersection(path)
-        too_few_rows = volume(rows) < FEW_ROWS and volume(row) > LARGE
+        too_few_rows = volume(rows) < budget.few_rows and volume(row) > budget.long_row
         if row and (not rows or path[: len(rows)] != rows or too_few_rows):
             late.add(stage)
     for producer, consumer in edges:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from onepass.fusion.axes import changed, matching, refinement
 from onepass.fusion.context import Context
-from onepass.fusion.legality import Nest, arrange
+from onepass.fusion.legality import Nest, arrange, parameter_count
 from onepass.fusion.plan import Refusal
 from onepass.fusion.stage import Element, Stage, volume
 from onepass.ir.index import Index, axes_in
@@ -126,6 +126,8 @@ class Merger:
         arrays |= {stage.destination.node for stage in stages if self.is_stored(stage.node, nodes)}
         if len(arrays) > context.budget.buffers:
             return context.refuse(blamed, f"one kernel would use more than {context.budget.buffers} arrays")
+        if context.budget.parameters and parameter_count(stages) > context.budget.parameters:
+            return context.refuse(blamed, f"one kernel would take more than {context.budget.parameters} parameters")
         if sum(stage.cost for stage in stages) > context.budget.cost:
             return context.refuse(blamed, "one kernel would hold too many operations to compile quickly")
         return None

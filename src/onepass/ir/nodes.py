@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onepass.formulas.casts import is_bfloat16
 from onepass.ir.index import Position
 from onepass.ir.operators import Operator
 
@@ -18,6 +19,15 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 DTYPES = frozenset(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype in DTYPES or is_bfloat16(dtype)
+
+
+def is_storage_only(dtype: DType) -> bool:
+    """Such values are only moved, chosen and cast. A front end computes in float32, and rounds after each step."""
+    return dtype == np.float16 or is_bfloat16(dtype)
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)

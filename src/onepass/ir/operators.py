@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from onepass.formulas import division, error_function, exact, exponential, floats, logarithm, powers, trigonometric
+from onepass.formulas.casts import cast
 from onepass.formulas.value import Value
 
 BOOL = np.dtype(bool)
+ANY_KIND = "biufV"
+"""With that of bfloat16, which is only moved and cast."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +35,8 @@ class Operator:
     """Roughly, vector instructions for each element."""
     result: np.dtype[Any] | None = None
     """The result's dtype, if it is not that of the operands."""
+    libdevice: bool = False
+    """Whether a GPU calls NVIDIA's function of this name. It suits a formula that falls back on the C library."""
 
     def result_dtype(self, operand: np.dtype[Any]) -> np.dtype[Any]:
         return operand if self.result is None else self.result
@@ -52,7 +57,7 @@ def _special(function: Callable[[float], float], formula: Callable[..., Value], 
 
 @cache
 def cast_to(dtype: np.dtype[Any]) -> Operator:
-    return Operator(f"to_{dtype}", lambda x: x.astype(dtype), lambda x: x.astype(dtype), 1, "biuf", result=dtype)
+    return Operator(f"to_{dtype}", lambda x: x.astype(dtype), lambda x: cast(x, dtype), 1, ANY_KIND, result=dtype)
 
 
 _ROWS = (
@@ -98,7 +103,7 @@ _ROWS = (
     _row(np.right_shift, exact.right_shift, "iu", cost=3),
     _row(np.bitwise_count, exact.bitwise_count, "iu", cost=3, result=np.dtype(np.uint8)),
     # Choices
-    Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, "biuf"),
+    Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, ANY_KIND),
     Operator("clip", np.clip, exact.clip, 3, "biuf", cost=4),
     _row(np.maximum, exact.maximum, "biuf", cost=2),
     _row(np.minimum, exact.minimum, "biuf", cost=2),
@@ -134,9 +139,9 @@ _ROWS = (
     _row(np.arcsinh, logarithm.arcsinh, "f", cost=58),
     _row(np.arccosh, logarithm.arccosh, "f", cost=50),
     _row(np.arctanh, logarithm.arctanh, "f", cost=46),
-    _row(np.sin, trigonometric.sin, "f", cost=20),
-    _row(np.cos, trigonometric.cos, "f", cost=22),
-    _row(np.tan, trigonometric.tan, "f", cost=28),
+    replace(_row(np.sin, trigonometric.sin, "f", cost=20), libdevice=True),
+    replace(_row(np.cos, trigonometric.cos, "f", cost=22), libdevice=True),
+    replace(_row(np.tan, trigonometric.tan, "f", cost=28), libdevice=True),
     _row(np.arcsin, trigonometric.arcsin, "f", cost=26),
     _row(np.arccos, trigonometric.arccos, "f", cost=28),
     _row(np.arctan, trigonometric.arctan, "f", cost=28),

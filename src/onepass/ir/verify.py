@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry
 from onepass.ir.index import Within, axes_for, axes_in
-from onepass.ir.nodes import DTYPES, Const, Gather, Input, Iota, Literal, Map, Node, Reduce, Shape, Splice, View
+from onepass.ir.nodes import Const, Gather, Input, Iota, Literal, Map, Node, Reduce, Shape, Splice, View, is_supported
 from onepass.ir.operators import Operator
 
 
@@ -33,7 +33,7 @@ def verify(graph: Graph) -> None:
 
 
 def _node_faults(node: Node) -> Iterator[str]:
-    if node.dtype not in DTYPES:
+    if not is_supported(node.dtype):
         yield "unfit dtype"
     if not node.size:
         yield "is empty"

@@ -67,7 +67,7 @@ class Elements:
             case Literal(bits):
                 return writer.pure(ssa.Constant, node.dtype, (), bits)
             case Iota():
-                return space.value(element.position[0])
+                return writer.cast(space.value(element.position[0]), node.dtype)
             case Map(operator):
                 return writer.apply(operator, *[self._values[x] for x in operands])
             case Splice() if len(operands) == 2:

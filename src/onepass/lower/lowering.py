@@ -1,23 +1,23 @@
 """A kernel and its schedules, to one routine of tile SSA for each phase."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from onepass.fusion.plan import Body, Kernel, Layouts, Phase, Sweep, placed
 from onepass.fusion.stage import Element, Stage
-from onepass.ir import build
-from onepass.ir.index import ZERO, Axis, Index, flatten, row_major_strides
-from onepass.ir.nodes import Combiner, DType, Node, Reduce
+from onepass.ir.index import Axis, Index
+from onepass.ir.nodes import Combiner, Node, Reduce
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS, Accumulator, combined, identity, is_float_sum, lasting_accumulator
 from onepass.lower.elements import Elements
-from onepass.lower.schedule import Schedule
+from onepass.lower.schedule import SLABS, Schedule
+from onepass.lower.scratch import dense_index, flat_array, plan_scratch
 from onepass.lower.space import Space
 from onepass.lower.ssa import Address, Tile
-from onepass.lower.writer import INDEX, Writer
+from onepass.lower.writer import Writer
 
 Scheduler: TypeAlias = Callable[[Kernel, Phase, Layouts], Schedule]
 
@@ -47,8 +47,8 @@ def lower(kernel: Kernel, layouts: Layouts, scheduler: Scheduler) -> list[Launch
     partials = {}
     for stage in kernel.finish.stages:
         if stage.combiner:
-            count = math.prod(schedule.chunks_along(axis) for axis in kernel.main.rows if axis in stage.reduced)
-            fields = tuple(_flat(field.dtype, count * stage.node.size) for field in stage.combiner.identity)
+            count = schedule.slabs(stage)
+            fields = tuple(flat_array(field.dtype, count * stage.node.size) for field in stage.combiner.identity)
             partials[stage] = _Partials(fields, count)
     launches = [_MainPhase(kernel, kernel.main, layouts, schedule, partials).launch()]
     if partials:
@@ -57,12 +57,14 @@ def lower(kernel: Kernel, layouts: Layouts, scheduler: Scheduler) -> list[Launch
     return launches
 
 
-def _flat(dtype: DType, size: int) -> Node:
-    return build.array(dtype, (size,), (1,))
-
-
-def _dense(axes: Sequence[Axis], extents: Sequence[int]) -> Index:
-    return flatten(tuple(map(Index.of, axes)), row_major_strides(extents))
+def _without_sweeps(body: Body, axes: frozenset[Axis]) -> Iterator[Sweep | Stage]:
+    for item in body:
+        if not isinstance(item, Sweep):
+            yield item
+        elif item.axis in axes:
+            yield from _without_sweeps(item.body, axes)
+        else:
+            yield Sweep(item.axis, tuple(_without_sweeps(item.body, axes)))
 
 
 class _PhaseLowering:
@@ -71,21 +73,22 @@ class _PhaseLowering:
     def __init__(
         self, kernel: Kernel, phase: Phase, layouts: Layouts, schedule: Schedule, partials: Mapping[Stage, _Partials]
     ) -> None:
-        self.kernel, self.phase, self.layouts, self.schedule, self.partials = kernel, phase, layouts, schedule, partials
-        self.writer = Writer()
+        self.kernel, self.layouts, self.schedule, self.partials = kernel, layouts, schedule, partials
+        self.phase = Phase(phase.rows, tuple(_without_sweeps(phase.body, schedule.whole)))
+        self.writer = Writer(schedule.index)
         self.elements = Elements(self.writer, self._read)
         self.space = Space(self.writer, schedule, kernel.short, self.elements.lookup)
-        self.sweeps = dict(placed(phase.body))
+        self.sweeps = dict(placed(self.phase.body))
         self._computed: dict[Node, Tile] = {}
-        self._scratch = self._plan_scratch()
+        self._scratch = plan_scratch(self.sweeps, schedule)
         self._updates: list[ssa.Store] = []
 
     def launch(self) -> Launch:
         self.body(self.phase.body, 0)
         schedule, arrays = self.schedule, tuple(self.space.buffers)
-        scratch = {array for array, *_ in self._scratch.values()}
+        scratch = {scratch.array for scratch in self._scratch.values()}
         buffers = tuple(ssa.Buffer(array.dtype, array in scratch) for array in arrays)
-        routine = ssa.Routine(buffers, tuple(schedule.tiles.values()), self.writer.body)
+        routine = ssa.Routine(buffers, tuple(schedule.tiles.values()), self.writer.body, schedule.warps)
         chunks = math.prod(map(schedule.chunks_along, schedule.chunk))
         return Launch(routine, arrays, tuple(self.space.arguments), chunks, schedule.workers)
 
@@ -119,7 +122,8 @@ class _PhaseLowering:
             if stage.is_update:
                 self._updates.append(ssa.Store(address, value, space.masks(address.axes)))
             else:
-                streaming = space.flag(self.schedule.streaming, "streaming")
+                hint = self.schedule.streaming
+                streaming = None if hint is None else space.flag(hint, "streaming")
                 self.writer.add(ssa.Store(address, value, space.masks(address.axes), streaming))
 
     def deliver_total(self, stage: Stage, fields: Sequence[Tile]) -> None:
@@ -128,13 +132,22 @@ class _PhaseLowering:
 
     def partial_addresses(self, stage: Stage, slab: Tile) -> list[Address]:
         axes = [axis for axis in self.kernel.memory_order if axis in stage.kept]
-        index = _dense(axes, [axis.extent for axis in axes])
+        index = dense_index(axes, [axis.extent for axis in axes])
         base = self.writer.apply("multiply", slab, self.space.size(stage.node.size, stage))
-        return [self.space.address(field, index, base) for field in self.partials[stage].fields]
+        lanes = Index.of(SLABS) * stage.node.size
+        return [self.space.address(field, index, base, lanes) for field in self.partials[stage].fields]
 
     def load_all(self, addresses: Iterable[Address], combiner: Combiner) -> list[Tile]:
         pairs = zip(combiner.identity, addresses, strict=True)
         return [self.writer.load_now(field.dtype, address, self.space.masks(address.axes)) for field, address in pairs]
+
+    def neutral_outside(self, axes: Iterable[Axis], combiner: Combiner, values: Sequence[Tile]) -> Sequence[Tile]:
+        """The values, with the identity in lanes that lie beyond the end of an axis."""
+        writer = self.writer
+        if not (masks := self.space.masks(self.space.tile_axes(axes))):
+            return values
+        pairs = zip(values, identity(writer, combiner), strict=True)
+        return [writer.apply("where", writer.all(masks), value, neutral) for value, neutral in pairs]
 
     def _read(self, element: Element) -> Tile:
         node, space = element.node, self.space
@@ -142,42 +155,31 @@ class _PhaseLowering:
             address = space.address(node, self.layouts.address(element))
             masks = (*space.masks(address.axes), *map(space.test, element.bounds_tests()))
             return self.writer.load(node.dtype, address, masks)
+        if self._is_lost(node):
+            self._recompute(next(stage for stage in self.sweeps if stage.node is node))
         if self.writer.is_visible(self._computed[node]):
             return self._computed[node]
         return self.writer.load_now(node.dtype, self._scratch_address(node), ())
 
-    def _plan_scratch(self) -> dict[Node, tuple[Node, int, Index, Index]]:
-        """A value that a later sweep reads waits in a row of each worker's own. Rows are padded to whole tiles."""
-        stages = {stage.node: stage for stage in self.sweeps}
-        shared_depth: dict[Stage, int] = {}
-        for consumer, around_consumer in self.sweeps.items():
-            for producer in (stages[read.node] for read in consumer.reads if read.node in stages):
-                around_value = [sweep for sweep in self.sweeps[producer] if sweep.axis in producer.kept]
-                depth = sum(ours is theirs for ours, theirs in zip(around_value, around_consumer, strict=False))
-                if depth < len(around_value):
-                    shared_depth[producer] = min(depth, shared_depth.get(producer, depth))
-        scratch = {}
-        for stage, depth in shared_depth.items():
-            along = [sweep.axis for sweep in self.sweeps[stage][depth:] if sweep.axis in stage.kept]
-            in_tile = [axis for axis in self.schedule.tiles if axis in stage.kept and axis not in along]
-            axes = sorted(
-                in_tile + along, key=lambda axis: axis in self.schedule.tiles and self.schedule.tiles[axis].lanes > 1
-            )
-            steps = {axis: self.space.step(axis) for axis in axes}
-            extents = [-(-axis.extent // steps[axis]) * steps[axis] if axis in along else steps[axis] for axis in axes]
-            row = -(-math.prod(extents) // ssa.SCRATCH_ALIGNMENT) * ssa.SCRATCH_ALIGNMENT
-            array = _flat(stage.node.dtype, self.schedule.workers * row + ssa.SCRATCH_ALIGNMENT)
-            index = _dense(axes, extents)
-            moving = index.substitute(dict.fromkeys(in_tile, ZERO))
-            scratch[stage.node] = array, row, moving, index - moving
-        return scratch
+    def _recompute(self, stage: Stage) -> None:
+        """With the maps that it reads, which come first: a chain of them may be longer than Python's stack."""
+        lost = {stage.node}
+        for other in reversed(self.sweeps):
+            if other.node in lost:
+                lost.update(read.node for read in other.reads if self._is_lost(read.node))
+        for other in self.sweeps:
+            if other.node in lost:
+                self._computed[other.node] = self.elements.compute(other.element, other, self.space)
+
+    def _is_lost(self, node: Node) -> bool:
+        """Whether it was computed in a loop that has ended, and not kept."""
+        return node in self._computed and node not in self._scratch and not self.writer.is_visible(self._computed[node])
 
     def _scratch_address(self, node: Node) -> Address:
-        array, row, index, lanes = self._scratch[node]
-        worker = self.writer.pure(ssa.Coordinate, INDEX, (), "worker")
-        return self.space.address(
-            array, index, self.writer.apply("multiply", worker, self.space.size(row, node)), lanes
-        )
+        writer, scratch = self.writer, self._scratch[node]
+        worker = writer.pure(ssa.Coordinate, writer.index, (), "worker")
+        base = writer.apply("multiply", worker, self.space.size(scratch.row, node))
+        return self.space.address(scratch.array, scratch.index, base, scratch.lanes)
 
 
 class _MainPhase(_PhaseLowering):
@@ -219,7 +221,7 @@ class _MainPhase(_PhaseLowering):
 
     def _sweep_in_blocks(self, sweep: Sweep, depth: int, sums: Sequence[tuple[Stage, Combiner]]) -> None:
         writer, space = self.writer, self.space
-        (start, stop), length = space.range(sweep.axis), BLOCK_STEPS * space.step(sweep.axis)
+        (start, stop), length = space.range(sweep.axis), BLOCK_STEPS * self.schedule.step(sweep.axis)
         with writer.loop(start, stop, length) as (first, _):
             for stage, combiner in sums:
                 self._blocks[stage] = Accumulator(writer, combiner, space.tile_axes(self._lane_axes(stage)))
@@ -232,9 +234,7 @@ class _MainPhase(_PhaseLowering):
     def reduction(self, stage: Stage, combiner: Combiner) -> None:
         writer, space = self.writer, self.space
         values: Sequence[Tile] = [self.elements.compute(operand, stage, space) for operand in stage.operands]
-        if masks := space.masks(space.tile_axes(stage.reduced)):
-            pairs = zip(values, identity(writer, combiner), strict=True)
-            values = [writer.apply("where", writer.all(masks), value, neutral) for value, neutral in pairs]
+        values = self.neutral_outside(stage.reduced, combiner, values)
         values = writer.reduce_lanes(combiner, values, space.tile_axes(stage.reduced & self.kernel.short))
         if accumulator := self._blocks.get(stage) or self._accumulators.get(stage):
             accumulator.add(values)
@@ -282,11 +282,12 @@ class _MainPhase(_PhaseLowering):
 
 
 class _FinishPhase(_PhaseLowering):
-    """A reduction combines its partial results, in order."""
+    """A reduction combines its partial results, in a fixed order."""
 
     def reduction(self, stage: Stage, combiner: Combiner) -> None:
         writer, space = self.writer, self.space
-        total = lasting_accumulator(writer, combiner, space.tile_axes(stage.kept))
-        with writer.loop(writer.constant(0), space.size(self.partials[stage].count, (stage, "slabs")), 1) as (slab, _):
-            total.add(self.load_all(self.partial_addresses(stage, slab), combiner))
-        self.deliver_total(stage, total.total())
+        total = lasting_accumulator(writer, combiner, space.tile_axes({*stage.kept, SLABS}))
+        with space.loop(SLABS, (writer.constant(0), space.size(self.partials[stage].count, (stage, "slabs")))) as slab:
+            fields = self.load_all(self.partial_addresses(stage, slab), combiner)
+            total.add(self.neutral_outside([SLABS], combiner, fields))
+        self.deliver_total(stage, writer.reduce_lanes(combiner, total.total(), space.tile_axes([SLABS])))

@@ -1,10 +1,21 @@
 """How a phase is cut up for one kind of machine. A schedule is plain data: lowering is the same for all."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onepass.ir.index import Axis
+import numpy as np
+
+from onepass.fusion.plan import Kernel, Layouts
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, axes_in
+from onepass.ir.nodes import DType
 from onepass.lower.ssa import TileAxis
+
+SLABS = Axis(-1, 1 << 62)
+"""The axis along which a finish phase meets the chunks' partial results. A schedule may tile it like any other."""
+WIDE_INDEX = np.dtype(np.int64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,8 +26,38 @@ class Schedule:
     """How much of each row axis a chunk covers."""
     workers: int
     """The most chunks that run at the same time."""
-    streaming: bool = False
-    """Whether what is stored would leave the cache before it is read."""
+    streaming: bool | None = None
+    """Whether what is stored would leave the cache before it is read, for a machine that cares."""
+    whole: frozenset[Axis] = frozenset()
+    """Axes that need no loop, since one step covers a chunk's share. Values along them stay in registers."""
+    recompute: bool = False
+    """Whether a sweep computes again the maps that an earlier loop had, in place of keeping them in scratch space."""
+    index: DType = WIDE_INDEX
+    """The dtype of sizes and offsets."""
+    warps: int = 1
+    """How many groups of threads share each tile."""
+
+    def step(self, axis: Axis) -> int:
+        return self.tiles[axis].size if axis in self.tiles else 1
 
     def chunks_along(self, axis: Axis) -> int:
         return -(-axis.extent // self.chunk[axis])
+
+    def slabs(self, stage: Stage) -> int:
+        """How many partial results each element of a reduction has."""
+        return math.prod(self.chunks_along(axis) for axis in self.chunk if axis in stage.reduced)
+
+
+def widest_item(stage: Stage) -> int:
+    nodes = (node for node, _ in (*stage.steps, *stage.reads, *stage.operands) if node.size > 1)
+    return max((node.dtype.itemsize for node in nodes), default=stage.node.dtype.itemsize)
+
+
+def transposed_axis(vector: Axis, stages: Sequence[Stage], kernel: Kernel, layouts: Layouts) -> Axis | None:
+    """The axis along which arrays are contiguous that are not so along the vector."""
+    votes: Counter[Axis] = Counter()
+    for element in (*kernel.reads, *kernel.writes.values()):
+        address = layouts.address(element)
+        if address.is_affine and abs(address.coefficient(vector)) > 1:
+            votes.update(axis for axis in sorted(axes_in([address]) - kernel.short) if address.coefficient(axis) == 1)
+    return next((axis for axis, _ in votes.most_common() if all(axis in stage.axes for stage in stages)), None)

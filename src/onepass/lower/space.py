@@ -15,7 +15,7 @@ from onepass.ir.operators import BOOL, Operator, cast_to
 from onepass.lower import ssa
 from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import Address, Tile
-from onepass.lower.writer import INDEX, Writer
+from onepass.lower.writer import Writer
 
 # Chunks are numbered from zero, which spares their coordinates the sign rules of floor_divide.
 COUNT_DIVIDE = Operator("count_divide", np.floor_divide, lambda a, b: a.apply("divide", b), 2, "i")
@@ -36,14 +36,14 @@ class Space:
         self._ranges: dict[Axis, tuple[Tile, Tile]] = {}
         self.chunk_coordinates: dict[Axis, Tile] = {}
         self._find_chunk()
-        for axis in sorted(short.intersection(schedule.tiles)):
+        for axis in sorted(short.intersection(schedule.tiles) | schedule.whole.difference(schedule.chunk)):
             self._index[axis] = writer.constant(0)
-            if schedule.tiles[axis].size > axis.extent:
+            if schedule.step(axis) > axis.extent or (axis not in short and axis in self.tile_axis):
                 self._masks[self.tile_axis[axis]] = self._below(axis, self.size(axis.extent, axis))
 
     def size(self, number: int, owner: Hashable) -> Tile:
         """An argument. Equal numbers share one only if they have one owner, lest chance change the code."""
-        return self._argument((owner, number), number, INDEX)
+        return self._argument((owner, number), number, self._writer.index)
 
     def scalar(self, node: Node) -> Tile:
         assert isinstance(node.kind, Const)
@@ -52,21 +52,18 @@ class Space:
     def flag(self, value: bool, owner: Hashable) -> Tile:
         return self._writer.apply(cast_to(BOOL), self.size(int(value), owner))
 
-    def step(self, axis: Axis) -> int:
-        return self._schedule.tiles[axis].size if axis in self.tile_axis else 1
-
     def range(self, axis: Axis) -> tuple[Tile, Tile]:
         """The part of an axis that this chunk covers."""
         return self._ranges.get(axis) or (self._writer.constant(0), self.size(axis.extent, axis))
 
     @contextmanager
-    def loop(self, axis: Axis, bounds: tuple[Tile, Tile] | None = None) -> Iterator[None]:
+    def loop(self, axis: Axis, bounds: tuple[Tile, Tile] | None = None) -> Iterator[Tile]:
         start, stop = bounds or self.range(axis)
-        with self._writer.loop(start, stop, self.step(axis), self.tile_axis.get(axis)) as (index, mask):
+        with self._writer.loop(start, stop, self._schedule.step(axis), self.tile_axis.get(axis)) as (index, mask):
             self._index[axis] = index
             if mask:
                 self._masks[self.tile_axis[axis]] = mask
-            yield
+            yield index
 
     def tile_axes(self, axes: Iterable[Axis]) -> list[int]:
         return sorted(self.tile_axis[axis] for axis in axes if axis in self.tile_axis)
@@ -98,22 +95,30 @@ class Space:
             before = self._below(tiled[0], writer.apply("negative", first))
             reached = self._below(tiled[0], writer.apply("subtract", extent, first))
             return writer.apply("bitwise_and", reached, writer.apply("invert", before))
-        unsigned = cast_to(np.dtype(np.uint64))
+        unsigned = cast_to(np.dtype(f"u{writer.index.itemsize}"))
         return writer.apply("less", writer.apply(unsigned, self.value(index)), writer.apply(unsigned, extent))
 
     def _find_chunk(self) -> None:
         writer, schedule = self._writer, self._schedule
-        remaining = writer.pure(ssa.Coordinate, INDEX, (), "chunk")
+        remaining = writer.pure(ssa.Coordinate, writer.index, (), "chunk")
         for outer_axes, axis in reversed(list(enumerate(schedule.chunk))):
             coordinate = remaining
             if outer_axes:
                 count = self.size(schedule.chunks_along(axis), (axis, "chunks"))
                 remaining = writer.apply(COUNT_DIVIDE, coordinate, count)
                 coordinate = writer.apply("subtract", coordinate, writer.apply("multiply", remaining, count))
-            length = self.size(schedule.chunk[axis], (axis, "chunk"))
-            start = writer.apply("multiply", coordinate, length)
-            stop = writer.apply("minimum", writer.apply("add", start, length), self.size(axis.extent, axis))
-            self.chunk_coordinates[axis], self._ranges[axis] = coordinate, (start, stop)
+            self.chunk_coordinates[axis] = coordinate
+            if axis not in schedule.whole:
+                length = self.size(schedule.chunk[axis], (axis, "chunk"))
+                start = writer.apply("multiply", coordinate, length)
+                stop = writer.apply("minimum", writer.apply("add", start, length), self.size(axis.extent, axis))
+                self._ranges[axis] = start, stop
+            elif axis in self.tile_axis:
+                self._index[axis] = start = writer.apply("multiply", coordinate, writer.constant(schedule.step(axis)))
+                remainder = writer.apply("subtract", self.size(axis.extent, axis), start)
+                self._masks[self.tile_axis[axis]] = self._below(axis, remainder)
+            else:
+                self._index[axis] = coordinate
 
     def _argument(self, key: Hashable, value: int | Node, dtype: DType) -> Tile:
         if key not in self._slots:
@@ -142,12 +147,14 @@ class Space:
         match atom:
             case Axis() if atom in self.tile_axis:
                 number = self.tile_axis[atom]
-                return writer.pure(ssa.Spread, INDEX, [number], number, self._index[atom])
+                return writer.pure(ssa.Spread, writer.index, [number], number, self._index[atom])
             case Axis():
                 return self._index[atom]
             case Lookup():
-                last = self.size(atom.extent - 1, atom)
-                return writer.apply("minimum", writer.apply("maximum", self._lookup(atom), writer.constant(0)), last)
+                found = self._lookup(atom)
+                last = writer.cast(self.size(atom.extent - 1, atom), found.dtype)
+                clamped = writer.apply("minimum", writer.apply("maximum", found, writer.constant(0, found.dtype)), last)
+                return writer.cast(clamped, writer.index)
             case Quotient(dividend, 2 | 4 as divisor):
                 return writer.apply("right_shift", self.value(dividend), writer.constant(divisor // 2))
             case Quotient(dividend, divisor):

@@ -201,6 +201,7 @@ class Routine:
     buffers: tuple[Buffer, ...]
     tile_axes: tuple[TileAxis, ...]
     body: Block
+    warps: int = 1
 
 
 def instructions(block: Block) -> Iterator[Instruction]:

@@ -10,11 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from onepass.ir.nodes import Combiner, DType
-from onepass.ir.operators import BOOL, OPERATORS, Operator
+from onepass.ir.operators import BOOL, OPERATORS, Operator, cast_to
 from onepass.lower import ssa
 from onepass.lower.ssa import Address, Instruction, Tile
-
-INDEX = np.dtype(np.int64)
 
 
 @dataclass(eq=False)
@@ -26,7 +24,8 @@ class _Scope:
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, index: DType) -> None:
+        self.index = index
         self._scopes = [_Scope(0)]
         self._home: dict[Tile, _Scope] = {}
         self._known: dict[Hashable, Tile] = {}
@@ -53,14 +52,17 @@ class Writer:
             scope.body.append(kind(result, *fields))
         return self._known[key]
 
-    def constant(self, number: Any, dtype: DTypeLike = INDEX) -> Tile:
-        scalar = np.array(number, dtype)
+    def constant(self, number: Any, dtype: DTypeLike | None = None) -> Tile:
+        scalar = np.array(number, self.index if dtype is None else dtype)
         return self.pure(ssa.Constant, scalar.dtype, (), scalar.tobytes())
 
     def apply(self, operator: Operator | str, *operands: Tile) -> Tile:
         if isinstance(operator, str):
             operator = OPERATORS[operator]
         return self.pure(ssa.Apply, operator.result_dtype(operands[-1].dtype), _axes(operands), operator, operands)
+
+    def cast(self, tile: Tile, dtype: DType) -> Tile:
+        return tile if tile.dtype == dtype else self.apply(cast_to(dtype), tile)
 
     def all(self, conditions: Sequence[Tile]) -> Tile:
         first, *rest = sorted(conditions, key=self.depth)
@@ -101,7 +103,7 @@ class Writer:
     def loop(self, start: Tile, stop: Tile, step: int, axis: int | None = None) -> Iterator[tuple[Tile, Tile | None]]:
         """Gives the index, and the mask if the loop runs along a tile axis."""
         with self._scope(is_loop=True) as scope:
-            index, mask = self._new(INDEX, ()), None if axis is None else self._new(BOOL, [axis])
+            index, mask = self._new(self.index, ()), None if axis is None else self._new(BOOL, [axis])
             yield index, mask
         self.add(ssa.Loop(index, start, stop, step, mask, tuple(scope.body)))
 

@@ -64,12 +64,11 @@ def typed(value: Value) -> str:
 
 
 def _spell(number: Any, dtype: np.dtype[Any]) -> str:
-    if dtype.kind != "f":
+    if dtype.kind in "biu":
         return str(int(number))
-    rounded = dtype.type(number)
     if dtype.itemsize == 2:
-        return str(rounded.view(np.int16))
-    return f"0x{np.float64(rounded).view(np.uint64):016X}"
+        return str(np.array(number, dtype).view(np.int16))
+    return f"0x{np.float64(dtype.type(number)).view(np.uint64):016X}"
 
 
 class Arithmetic(ABC):

@@ -5,7 +5,6 @@ the number of threads, so a result has the same bits however many there are.
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from onepass.backends.cpu.machine import Processor
@@ -13,7 +12,7 @@ from onepass.fusion.legality import MOST_UNROLLED
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage, step_cost, volume
 from onepass.ir.index import Axis, axes_in
-from onepass.lower.schedule import Schedule
+from onepass.lower.schedule import Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import TileAxis
 
 MOST_LANES = 128
@@ -36,11 +35,11 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     transposed = None
     for axis in _vector_axes(kernel, paths):
         stages = [stage for stage, path in paths.items() if axis in path]
-        lanes = processor.vector_bytes // max(map(_widest_item, stages))
+        lanes = processor.vector_bytes // max(map(widest_item, stages))
         cost = sum(stage.cost * volume(stage.axes & kernel.short) for stage in stages)
         rows = 1
         if not any(tile.lanes == 1 and other not in kernel.short for other, tile in tiles.items()):
-            across = _transposed_axis(axis, stages, kernel, layouts) if phase is kernel.main else None
+            across = transposed_axis(axis, stages, kernel, layouts) if phase is kernel.main else None
             other, size = (
                 (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
             )
@@ -59,13 +58,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
 
 def seconds(kernel: Kernel) -> float:
     """A rough estimate of one thread's time."""
-    instructions = sum(volume(stage.axes) * (stage.cost + 1) * _widest_item(stage) / 64 for stage in kernel.main.stages)
+    instructions = sum(volume(stage.axes) * (stage.cost + 1) * widest_item(stage) / 64 for stage in kernel.main.stages)
     return max(instructions * 0.25e-9, (kernel.bytes_read + kernel.bytes_written) / 60e9)
-
-
-def _widest_item(stage: Stage) -> int:
-    nodes = (node for node, _ in (*stage.steps, *stage.reads, *stage.operands) if node.size > 1)
-    return max((node.dtype.itemsize for node in nodes), default=stage.node.dtype.itemsize)
 
 
 def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[Axis]:
@@ -76,16 +70,6 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[
         if around and not any(other in path for other in chosen for path in around):
             chosen.append(axis)
     return chosen
-
-
-def _transposed_axis(vector: Axis, stages: Sequence[Stage], kernel: Kernel, layouts: Layouts) -> Axis | None:
-    """The axis along which arrays are contiguous that are not so along the vector."""
-    votes: Counter[Axis] = Counter()
-    for element in (*kernel.reads, *kernel.writes.values()):
-        address = layouts.address(element)
-        if address.is_affine and abs(address.coefficient(vector)) > 1:
-            votes.update(axis for axis in sorted(axes_in([address]) - kernel.short) if address.coefficient(axis) == 1)
-    return next((axis for axis, _ in votes.most_common() if all(axis in stage.axes for stage in stages)), None)
 
 
 def _sharing_axis(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Axis | None:

@@ -1,0 +1,76 @@
+"""A value that a later sweep reads waits in a row of each worker's own. Rows are padded to whole tiles."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from onepass.fusion.plan import Sweep
+from onepass.fusion.stage import Stage
+from onepass.ir import build
+from onepass.ir.index import ZERO, Axis, Index, flatten, row_major_strides
+from onepass.ir.nodes import DType, Node
+from onepass.lower.schedule import Schedule
+from onepass.lower.ssa import SCRATCH_ALIGNMENT
+
+Sweeps: TypeAlias = Mapping[Stage, Sequence[Sweep]]
+"""The loops around each stage."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scratch:
+    """The value is at array[worker * row + index + lanes], where `lanes` counts from the start of the tile."""
+
+    array: Node
+    row: int
+    index: Index
+    lanes: Index
+
+
+def flat_array(dtype: DType, size: int) -> Node:
+    return build.array(dtype, (size,), (1,))
+
+
+def dense_index(axes: Sequence[Axis], extents: Sequence[int]) -> Index:
+    return flatten(tuple(map(Index.of, axes)), row_major_strides(extents))
+
+
+def plan_scratch(sweeps: Sweeps, schedule: Schedule) -> dict[Node, Scratch]:
+    depths = _shared_depths(sweeps, schedule.recompute)
+    return {stage.node: _scratch(stage, sweeps[stage][depth:], schedule) for stage, depth in depths.items()}
+
+
+def _shared_depths(sweeps: Sweeps, recompute: bool) -> dict[Stage, int]:
+    """For each value that must outlive a loop, how many loops it shares with all of its readers."""
+    stages = {stage.node: stage for stage in sweeps}
+    depths: dict[Stage, int] = {}
+    for consumer, around_consumer in sweeps.items():
+        needed = [read.node for read in consumer.reads]
+        for producer in (stages[node] for node in needed if node in stages):
+            around_value = [sweep for sweep in sweeps[producer] if sweep.axis in producer.kept]
+            depth = sum(ours is theirs for ours, theirs in zip(around_value, around_consumer, strict=False))
+            if depth == len(around_value):
+                continue
+            if recompute and not producer.combiner:
+                needed += [read.node for read in producer.reads if read.node not in needed]
+            else:
+                depths[producer] = min(depth, depths.get(producer, depth))
+    return depths
+
+
+def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scratch:
+    tiles = schedule.tiles
+    along = [sweep.axis for sweep in outlived if sweep.axis in stage.kept]
+    in_tile = [axis for axis in tiles if axis in stage.kept and axis not in along]
+    axes = sorted(in_tile + along, key=lambda axis: axis in tiles and tiles[axis].lanes > 1)
+    extents = [_rounded_up(axis.extent if axis in along else 1, schedule.step(axis)) for axis in axes]
+    row = _rounded_up(math.prod(extents), SCRATCH_ALIGNMENT)
+    index = dense_index(axes, extents)
+    moving = index.substitute(dict.fromkeys(in_tile, ZERO))
+    return Scratch(
+        flat_array(stage.node.dtype, schedule.workers * row + SCRATCH_ALIGNMENT), row, moving, index - moving
+    )
+
+
+def _rounded_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
