@@ -138,6 +138,13 @@ def test_a_loop_of_library_writes_copies_once():
     assert x[0] == 10
 
 
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_small_write_does_not_go_on_copying_a_large_array(dtype):
+    jitted, x = onepass.jit(program("x[y] = 1; None")), np.zeros(500_000, dtype)
+    jitted(x, np.arange(3))
+    assert peak_bytes(jitted, x, np.arange(3)) < x.nbytes / 10
+
+
 def peak_bytes(function, *args):
     tracemalloc.start()
     try:

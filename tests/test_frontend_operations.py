@@ -65,7 +65,7 @@ x.reshape(-1)[::7] = 0; x.reshape(3, 2, 2, 5)[:, 1, ::-1] = 1; x.sum()
 x[0, 1, 2] = x[1, 1, 1]; x[None, 0] = y[None, None, 1]; x[::2] *= x[::-2]; None
 np.copyto(x, y, casting="unsafe", where=y > 5); y.fill(1); np.maximum(x, x[0], out=x, where=x > 2)
 z = np.zeros(x.shape); v = z[1:]; v += y[1:]; z[..., 0] = 3; z, v
-np.max(x, axis=0, out=x[0]); np.clip(y, y[0], y[1], out=y)
+np.max(x[1:] * x[0], axis=0, out=x[0]); np.clip(y, y[0], y[1], out=y)
 """
 LIBRARY = """
 np.cumsum(x * y, 1) + 1, np.sort(x, axis=None), x.argsort(kind="stable")

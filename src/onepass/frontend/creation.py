@@ -80,7 +80,7 @@ def fill(a: Any, value: Any, /) -> None:
 
 
 @rule(np.arange)
-def arange(first: Any, stop: Any = None, step: Any = 1, /, dtype: Any = None) -> Lazy:
+def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Lazy:
     bounds = (0, first, step) if stop is None else (first, stop, step)
     wanted = compiled(INT64 if dtype is None else np.dtype(dtype))
     # Within these limits every element, and NumPy's own arithmetic in the dtype, is exact.

@@ -104,6 +104,7 @@ def _make_private(trace: Trace, target: Lazy) -> Ref | None:
     old = weakref.ref(memory.value) if memory.value else lambda: None
     memory.value = None
     copy = trace.tape.call(_copy, array) if array is memory.origin or old() is not None else None
+    trace.copied_bytes += copy.value.nbytes if copy else 0
     trace.hold(memory, copy or array)
     return copy
 

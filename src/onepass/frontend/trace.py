@@ -27,6 +27,8 @@ TINY_OPERATION = 16_384
 
 _PINNED_ARRAYS = 4
 _PINNED_BYTES = 16 << 20
+_SLACK_SECONDS = 5e-6
+_LIBRARY_SHARE = 0.05
 _NUMPY_SECONDS_PER_OPERATION = 7e-7
 _NUMPY_SECONDS_PER_BYTE = 1e-10
 _NUMPY_SECONDS_PER_INSTRUCTION = 1e-10
@@ -55,8 +57,10 @@ class Trace:
         self.numpy_bytes = 0
         self.library_bytes = 0
         self.library_seconds = 0.0
+        self.copied_bytes = 0
+        """Private copies for library calls to write to, which NumPy would not make."""
         self._instructions = 0
-        self._program_seconds = 0.0
+        self._own_seconds = 0.0
         self._checks: list[Node] = []
         self._pending: list[weakref.ref[Memory]] = []
         self._arrays: weakref.WeakKeyDictionary[Node, Ref] = weakref.WeakKeyDictionary()
@@ -181,6 +185,8 @@ class Trace:
                 updates.append(Update(initial, memory.value))
             else:
                 copies.append((origin, memory))
+        copied = self.copied_bytes + sum(origin.value.nbytes for origin, _ in copies)
+        self._spend(2 * copied * _NUMPY_SECONDS_PER_BYTE)
         wanted = _pending_values([*results, *(memory for _, memory in copies)])
         graph = self._graph(wanted, updates)
         inputs = [self._arrays[node] for node in graph.inputs]
@@ -261,10 +267,15 @@ class Trace:
         except Exception as error:
             self.fault = error
             abandon(f"onepass failed to compile it ({type(error).__name__}: {error})")
-        self._program_seconds += prepared.seconds
-        if not self.strict and self._program_seconds > 2 * self.numpy_seconds + 2e-5:
-            abandon("NumPy is expected to run it faster")
+        self._spend(prepared.seconds)
         return self.tape.unpack(self.tape.call(prepared.run, *inputs))
+
+    def _spend(self, seconds: float) -> None:
+        """Account for work that takes the place of NumPy's, and give up if it is clearly slower."""
+        self._own_seconds += seconds
+        allowed = 2 * self.numpy_seconds + _LIBRARY_SHARE * self.library_seconds + _SLACK_SECONDS
+        if not self.strict and self._own_seconds > allowed:
+            abandon("NumPy is expected to run it faster")
 
 
 def _pending_values(memories: Iterable[Memory]) -> dict[Memory, Node]:
