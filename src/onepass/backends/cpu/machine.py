@@ -48,7 +48,7 @@ class Code:
         key = (*_toolchain(), processor.name, processor.features, level, *PASSES, text)
         object_file = cached(key, lambda: _compile(text, processor, level))
         with _lock:
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(processor, level))
+            self._engine = _empty_engine(_target_machine(processor, level))
             weakref.finalize(self, _unload, self._engine).atexit = False  # Threads may still be running it at exit.
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
             self._engine.finalize_object()
@@ -70,6 +70,14 @@ def _target_machine(processor: Processor, level: int) -> llvm.TargetMachine:
     return llvm.Target.from_default_triple().create_target_machine(
         processor.name, processor.features, opt=level, jit=True
     )
+
+
+def _empty_engine(machine: llvm.TargetMachine) -> llvm.ExecutionEngine:
+    """An engine must start with a module, and would set up the whole code generator even for an empty one."""
+    with llvm.parse_assembly("") as module:
+        engine = llvm.create_mcjit_compiler(module, machine)
+        engine.remove_module(module)
+    return engine
 
 
 def _compile(text: str, processor: Processor, level: int) -> bytes:
