@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-BACKENDS = ("cpu", "interpreter")
+BACKENDS = ("cpu", "interpreter", "gpu-interpreter", "triton-interpreter")
 FEWEST_BUFFERS = 4  # np.where reads three arrays and writes one.
 
 
@@ -25,7 +25,8 @@ def settings(
     """Change how jitted functions run inside the block. An option that is left out keeps its value.
 
     threads: the most threads that a kernel uses. By default, one for each core that the process may use.
-    backend: "cpu" for machine code, or "interpreter" to run the same kernels slowly in NumPy.
+    backend: what runs on NumPy arrays. "cpu" is machine code, and "interpreter" runs the same kernels slowly in NumPy.
+        "gpu-interpreter" does so with a GPU's kernels, and "triton-interpreter" runs the Triton generated for those.
     max_buffers: the most arrays that one kernel reads and writes.
     """
     for name, value, least in (("threads", threads, 1), ("max_buffers", max_buffers, FEWEST_BUFFERS)):

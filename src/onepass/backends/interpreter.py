@@ -75,9 +75,9 @@ class _Chunk:
             case ssa.Constant(result, bits):
                 self._set(result, np.frombuffer(bits, result.dtype)[0])
             case ssa.Coordinate(result, name):
-                self._set(result, np.int64(self._chunk if name == "chunk" else 0))
+                self._set(result, result.dtype.type(self._chunk if name == "chunk" else 0))
             case ssa.Spread(result, axis, start):
-                self._set(result, values[start] + self._lanes[axis])
+                self._set(result, values[start] + self._lanes[axis].astype(result.dtype))
             case ssa.Below(result, axis, limit):
                 self._set(result, self._lanes[axis] < values[limit])
             case ssa.ReduceLanes():
@@ -87,7 +87,7 @@ class _Chunk:
                 self._set(result, np.where(values[condition], values[part], values[base]))
             case ssa.Loop(index, start, stop, step, mask, body):
                 for position in range(values[start].item(), values[stop].item(), step):
-                    self._set(index, np.int64(position))
+                    self._set(index, index.dtype.type(position))
                     if mask:
                         self._set(mask, position + self._lanes[mask.axes[0]] < values[stop])
                     self.run(body)

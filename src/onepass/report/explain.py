@@ -36,7 +36,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         if isinstance(step, LibraryCall):
             steps.append(step)
             continue
-        plan = plan_for(share(step.graph), settings)
+        plan = plan_for(share(step.graph), target)
         names = dict(_array_names(plan, step))
         for kernel in plan.kernels:
             routines = [launch.routine for launch in lower(kernel, plan.layouts, target.schedule)]

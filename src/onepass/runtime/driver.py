@@ -3,30 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from types import CodeType
-from typing import Any, TypeAlias
-
-from numpy.typing import NDArray
+from typing import Any
 
 from onepass.fusion.plan import Kernel, Plan
 from onepass.ir.nodes import Node
 from onepass.lower.lowering import Launch
-from onepass.runtime.buffers import allocator
-
-Run: TypeAlias = Callable[..., tuple[NDArray[Any], ...]]
+from onepass.runtime.device import Run, Target
 
 
 class CheckFailed(Exception):
     """One of the graph's checks was true. No input has been updated."""
 
 
-def driver(plan: Plan, launches: Sequence[tuple[Kernel, Launch]]) -> Callable[..., Run]:
+def driver(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], target: Target) -> Callable[..., Run]:
     """A function from one callable for each launch to a function of the plan's inputs."""
     arrays = dict.fromkeys([*plan.inputs, *(array for _, launch in launches for array in launch.buffers)])
     names = {array: f"array{number}" for number, array in enumerate(arrays)}
-    scope: dict[str, Any] = {"CheckFailed": CheckFailed}
+    scope: dict[str, Any] = {"CheckFailed": CheckFailed, "is_set": target.is_set}
     for array in list(arrays)[len(plan.inputs) :]:
         order = plan.layouts.orders.get(array, range(len(array.shape)))
-        scope[f"new_{names[array]}"] = allocator(array.shape, array.dtype, order)
+        scope[f"new_{names[array]}"] = target.allocator(array.shape, array.dtype, order)
     lines = [
         f"def bind({', '.join(f'launch{number}' for number in range(len(launches)))}):",
         f"    def run({', '.join(names[array] for array in plan.inputs)}):",
@@ -51,7 +47,7 @@ def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: di
         yield f"launch{number}({', '.join(names[array] for array in launch.buffers)})"
         for array in launch.buffers:
             if array in plan.checks and last_use[array] == number:
-                yield f"if {names[array]}: raise CheckFailed"
+                yield f"if is_set({names[array]}): raise CheckFailed"
             if last_use[array] == number < len(launches) - 1 and array not in lasting:
                 yield f"del {names[array]}"
 

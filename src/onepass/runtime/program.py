@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from onepass import options
-from onepass.fusion.context import Budget
 from onepass.fusion.plan import Plan
 from onepass.fusion.planner import plan
 from onepass.ir.graph import Graph
@@ -16,7 +15,8 @@ from onepass.lower.lowering import lower
 from onepass.passes.share import Shared, share
 from onepass.passes.simplify import simplify
 from onepass.runtime.counters import counts
-from onepass.runtime.driver import CheckFailed, Run, driver
+from onepass.runtime.device import HOST, Device, Run, Target
+from onepass.runtime.driver import CheckFailed, driver
 from onepass.runtime.targets import target_for
 
 __all__ = ["CheckFailed", "Program", "plan_for", "prepare"]
@@ -33,27 +33,28 @@ class Program:
     """An estimate of how long a run takes."""
 
 
-def prepare(graph: Graph) -> Program:
-    """It holds for arrays with the dtypes, shapes and strides of the graph's inputs."""
+def prepare(graph: Graph, device: Device = HOST) -> Program:
+    """It holds for arrays on that device, with the dtypes, shapes and strides of the graph's inputs."""
     shared = share(graph)
-    return _template(shared, options.current.get()).bind(shared.constants)
+    return _template(shared, options.current.get(), device).bind(shared.constants)
 
 
-def plan_for(shared: Shared, settings: options.Settings) -> Plan:
+def plan_for(shared: Shared, target: Target) -> Plan:
     verify(shared.graph)
-    return plan(simplify(shared.graph), Budget(settings.max_buffers))
+    return plan(simplify(shared.graph), target.budget)
 
 
 class _Template:
     """A compiled plan that still lacks the values of its constants."""
 
-    def __init__(self, shared: Shared, settings: options.Settings) -> None:
+    def __init__(self, shared: Shared, settings: options.Settings, device: Device) -> None:
         counts["plans"] += 1
-        target, planned = target_for(settings), plan_for(shared, settings)
+        self._target = target = target_for(settings, device)
+        planned = plan_for(shared, target)
         launches = [(kernel, x) for kernel in planned.kernels for x in lower(kernel, planned.layouts, target.schedule)]
         slots = {constant: slot for slot, constant in enumerate(shared.constants)}
         self._seconds = LAUNCH_SECONDS * len(launches) + sum(map(target.seconds, planned.kernels))
-        self._bind = driver(planned, launches)
+        self._bind = driver(planned, launches, target)
         self._launches = []
         interruptible = True
         for kernel, launch in launches:
@@ -64,7 +65,7 @@ class _Template:
     def bind(self, constants: Sequence[Node]) -> Program:
         words = [node.kind.bits.ljust(8, b"\0") for node in constants if isinstance(node.kind, Const)]
         launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._launches]
-        return Program(self._bind(*launches), self._seconds)
+        return Program(self._target.on_device(self._bind(*launches)), self._seconds)
 
 
 _template = lru_cache(MOST_CACHED_PLANS)(_Template)

@@ -1,40 +1,49 @@
-"""What the runtime needs of each back end."""
+"""The back ends, as the runtime sees them."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 from onepass.backends.cpu import codegen, machine, schedule
+from onepass.backends.gpu import schedule as gpu_schedule
+from onepass.backends.gpu.codegen import triton_source
 from onepass.backends.interpreter import interpret
+from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase
 from onepass.lower.lowering import Launch
 from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import Routine
 from onepass.lower.text import routine_text
 from onepass.options import Settings
-from onepass.runtime import threads
+from onepass.runtime import buffers, cuda, threads
 from onepass.runtime.counters import counts
+from onepass.runtime.device import HOST, Device, Run, Runner, Target
 
 MOST_CACHED_ROUTINES = 1024
 
-Runner = Callable[[Sequence[bytes]], Callable[..., Any]]
-"""From a routine's arguments, eight bytes each, to a function of its arrays. It keeps the code alive."""
+
+class _OnHost:
+    allocator = staticmethod(buffers.allocator)
+    is_set = bool
+
+    def on_device(self, run: Run) -> Run:
+        return run
 
 
-class Target(Protocol):
-    def schedule(self, kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule: ...
+class _Interpreted:
+    """Another target's schedules, so that a difference between the two is a fault of the code generator."""
 
-    def seconds(self, kernel: Kernel) -> float:
-        """A rough estimate of how long it runs."""
+    def code(self, routine: Routine) -> str:
+        return routine_text(routine)
 
-    def code(self, routine: Routine) -> str: ...
+    def compile(self, launch: Launch, interruptible: bool) -> Runner:
+        return lambda arguments: partial(interpret, launch.routine, arguments, launch.chunks)
 
-    def compile(self, launch: Launch, interruptible: bool) -> Runner: ...
 
-
-class Cpu:
-    def __init__(self, thread_count: int | None) -> None:
-        self._threads = thread_count or threads.available_threads()
+class Cpu(_OnHost):
+    def __init__(self, settings: Settings) -> None:
+        self.budget = Budget(settings.max_buffers)
+        self._threads = settings.threads or threads.available_threads()
         self._processor = machine.host()
 
     def schedule(self, kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
@@ -58,18 +67,54 @@ class Cpu:
         return runner
 
 
-class Interpreter(Cpu):
-    """The CPU's schedules, so that a difference between the two is a fault of the code generator."""
+class _Gpu:
+    schedule = staticmethod(gpu_schedule.schedule)
+    seconds = staticmethod(gpu_schedule.seconds)
+
+    def __init__(self, settings: Settings) -> None:
+        self.budget = gpu_schedule.budget(settings.max_buffers)
 
     def code(self, routine: Routine) -> str:
-        return routine_text(routine)
+        return str(triton_source(routine))
+
+
+class Cuda(_Gpu):
+    is_set = bool  # CuPy copies the flag on the current stream, and waits for it.
+
+    def __init__(self, settings: Settings, number: int) -> None:
+        super().__init__(settings)
+        self._gpu = cuda.gpu(number)
+        self.allocator, self.on_device = self._gpu.allocator, self._gpu.on_device
 
     def compile(self, launch: Launch, interruptible: bool) -> Runner:
-        return lambda arguments: partial(interpret, launch.routine, arguments, launch.chunks)
+        sizes = [x if isinstance(x, int) else None for x in launch.arguments]
+        return self._gpu.runner(triton_source(launch.routine), sizes, launch.chunks)
 
 
-def target_for(settings: Settings) -> Target:
-    return {"cpu": Cpu, "interpreter": Interpreter}[settings.backend](settings.threads)
+class TritonInterpreter(_Gpu, _OnHost):
+    def compile(self, launch: Launch, interruptible: bool) -> Runner:
+        emulate = cuda.required("onepass.backends.gpu.emulator").emulate
+        return lambda arguments: partial(emulate, triton_source(launch.routine), arguments, launch.chunks)
+
+
+class Interpreter(_Interpreted, Cpu):
+    pass
+
+
+class GpuInterpreter(_Interpreted, _Gpu, _OnHost):
+    pass
+
+
+_ON_HOST: dict[str, Callable[[Settings], Target]] = {
+    "cpu": Cpu,
+    "interpreter": Interpreter,
+    "gpu-interpreter": GpuInterpreter,
+    "triton-interpreter": TritonInterpreter,
+}
+
+
+def target_for(settings: Settings, device: Device = HOST) -> Target:
+    return _ON_HOST[settings.backend](settings) if device.cuda is None else Cuda(settings, device.cuda)
 
 
 @lru_cache(MOST_CACHED_ROUTINES)

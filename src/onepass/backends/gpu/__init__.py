@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through generated Triton. Only `toolchain` and `emulator` import Triton itself."""

@@ -1,0 +1,36 @@
+"""Where a program's threads must wait for each other.
+
+Triton decides which threads hold an element, anew for each load and store, and may give one element to several. So a
+load and a store of the same buffer race, in either order, unless a barrier comes between them.
+"""
+
+from onepass.lower import ssa
+
+Access = tuple[int, bool]
+"""A buffer, and whether it is written."""
+
+
+class Hazards:
+    """Is told of each instruction, in order."""
+
+    def __init__(self) -> None:
+        self._unsettled: set[Access] = set()
+
+    def needs_barrier(self, instruction: ssa.Instruction) -> bool:
+        """Whether one must come first. A loop counts as all of its accesses, since it follows its own last step.
+
+        Every loop takes at least one step, so a barrier inside it also settles what came before.
+        """
+        accesses = _accesses(instruction)
+        racing = any((buffer, not writes) in self._unsettled for buffer, writes in accesses)
+        if racing:
+            self._unsettled = set()
+        self._unsettled |= accesses
+        return racing
+
+
+def _accesses(instruction: ssa.Instruction) -> set[Access]:
+    if isinstance(instruction, ssa.Overlay):  # Its body always runs, once, and is seen in its turn.
+        return set()
+    touching = (x for x in ssa.instructions((instruction,)) if isinstance(x, ssa.Load | ssa.Store))
+    return {(x.address.buffer, isinstance(x, ssa.Store)) for x in touching}

@@ -1,0 +1,156 @@
+"""Schedules for a GPU. A chunk is one program of the grid, whose threads share each tile.
+
+Tiles are powers of two. That of the outermost axis never depends on its extent, so a new batch size compiles nothing.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from onepass.fusion.context import Budget
+from onepass.fusion.plan import Kernel, Layouts, Phase, placed
+from onepass.fusion.stage import volume
+from onepass.ir.index import Axis, Index, linear_sums
+from onepass.lower.schedule import SLABS, WIDE_INDEX, Schedule, transposed_axis, widest_item
+from onepass.lower.ssa import SCRATCH_ALIGNMENT, TileAxis
+
+WARP = 32
+FEWEST_WARPS, MOST_WARPS = 4, 16
+COSTLY = 150
+"""Beyond this many instructions for each element, a thread takes half as many, which leaves it enough registers."""
+HELD_BLOCKS = 8
+"""A row stays in registers from sweep to sweep if it is at most this many ordinary tiles."""
+COLUMN_STRIP, TRANSPOSED_STRIP = 128, 32
+FEW_SLABS = 4
+PROGRAMS = 1024
+"""A reduction is split until there are about this many programs: several for each multiprocessor of a large GPU."""
+NARROW_INDEX = np.dtype(np.int32)
+NARROW_LIMIT = 2**31 - 2**24
+"""It leaves room for a loop's last step, and for the end of the last chunk."""
+MOST_PARAMETERS = 500
+"""At eight bytes each, they fit the 4 KB that every driver passes."""
+LAUNCH_SECONDS, BYTES_PER_SECOND = 5e-6, 1.5e12
+
+
+def budget(buffers: int) -> Budget:
+    return Budget(buffers, parameters=MOST_PARAMETERS, few_rows=128, long_row=1 << 15)
+
+
+def seconds(kernel: Kernel) -> float:
+    """A rough estimate."""
+    instructions = sum(volume(stage.axes) * (stage.cost + 1) for stage in kernel.main.stages)
+    return LAUNCH_SECONDS + max(instructions * 1e-13, (kernel.bytes_read + kernel.bytes_written) / BYTES_PER_SECOND)
+
+
+def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
+    block = _block(phase)
+    tiling = _Tiling([stage.axes if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
+    for axis in kernel.short:
+        tiling.grow(axis, axis.extent, math.inf)
+    split: set[Axis] = set()
+    main = None if phase is kernel.main else schedule(kernel, kernel.main, layouts)
+    if main is None:
+        split = {axis for stage in kernel.finish.stages for axis in stage.reduced if axis in phase.rows}
+    elif max(map(main.slabs, phase.stages)) > FEW_SLABS:
+        tiling.grow(SLABS, WARP if any(stage.kept for stage in phase.stages) else block, block)
+    loops = _tile_loops(tiling, kernel, phase, layouts, block, split)
+
+    sizes = tiling.sizes
+    whole = {axis for axis in loops if axis not in split and (axis in phase.rows or sizes.get(axis, 1) >= axis.extent)}
+    tiles = {axis: TileAxis(sizes[axis], 1) for axis in (SLABS, *kernel.memory_order) if sizes.get(axis, 1) > 1}
+    chunk = _chunk(phase.rows, sizes, split)
+    chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
+    warps = min(max(FEWEST_WARPS * tiling.largest() // block, FEWEST_WARPS), MOST_WARPS)
+    reach = max(*_reaches(kernel, layouts), *_working_space(kernel, sizes, chunk, chunks))
+    index = NARROW_INDEX if reach < NARROW_LIMIT and (main is None or main.index == NARROW_INDEX) else WIDE_INDEX
+    return Schedule(tiles, chunk, chunks, whole=frozenset(whole), recompute=True, index=index, warps=warps)
+
+
+def _block(phase: Phase) -> int:
+    """The elements of an ordinary tile. Each thread has two 128-bit vectors of float32 or float64, or one."""
+    per_thread = 32 // max(4, *map(widest_item, phase.stages))
+    if sum(stage.cost for stage in phase.stages) > COSTLY:
+        per_thread //= 2
+    return FEWEST_WARPS * WARP * per_thread
+
+
+class _Tiling:
+    """Tile sizes, chosen one axis at a time so that no stage's tile passes a capacity."""
+
+    def __init__(self, spaces: Sequence[frozenset[Axis]]) -> None:
+        self.sizes: dict[Axis, int] = {}
+        self._spaces = spaces
+
+    def largest(self) -> int:
+        return max(math.prod(self.sizes.get(axis, 1) for axis in space) for space in self._spaces)
+
+    def beside(self, axis: Axis) -> int:
+        """The most elements that a tile has for each one along this axis."""
+        others = (space - {axis} for space in self._spaces if axis in space)
+        return max((math.prod(self.sizes.get(other, 1) for other in space) for space in others), default=1)
+
+    def grow(self, axis: Axis, wanted: int, capacity: float) -> None:
+        size = min(1 << (wanted - 1).bit_length(), capacity / self.beside(axis))
+        self.sizes[axis] = max(int(size), self.sizes.get(axis, 1))
+
+
+def _tile_loops(
+    tiling: _Tiling, kernel: Kernel, phase: Phase, layouts: Layouts, block: int, split: set[Axis]
+) -> list[Axis]:
+    """Gives the axes that have sweeps, fastest in memory first."""
+    swept = {sweep.axis for _, sweeps in placed(phase.body) for sweep in sweeps}
+    loops = [axis for axis in reversed(kernel.memory_order) if axis in swept]
+    if not loops:
+        return loops
+    wanted = {axis: block if axis in phase.rows[:1] else axis.extent for axis in loops}
+    fastest, rows = loops[0], [axis for axis in loops if axis in phase.rows]
+    if fastest in rows:  # Whatever else a tile holds, a warp reads neighbouring elements.
+        tiling.grow(fastest, min(wanted[fastest], WARP), block)
+        if split and fastest not in split:
+            wanted[fastest] = min(wanted[fastest], COLUMN_STRIP)
+
+    stages = [stage for stage in phase.stages if fastest in stage.axes]
+    across = transposed_axis(fastest, stages, kernel, layouts) if phase is kernel.main else None
+    if across in rows:
+        tiling.grow(across, min(wanted[across], TRANSPOSED_STRIP), block)
+    for axis in loops:
+        if axis not in rows:
+            fits = axis.extent * tiling.beside(axis) <= HELD_BLOCKS * block
+            tiling.grow(axis, axis.extent, HELD_BLOCKS * block if fits else block)
+    for axis in rows:
+        tiling.grow(axis, wanted[axis], block)
+    return loops
+
+
+def _chunk(rows: Sequence[Axis], sizes: Mapping[Axis, int], split: set[Axis]) -> dict[Axis, int]:
+    """One tile, but along the axes of a split reduction, where longer chunks leave fewer partial results."""
+    steps = {axis: -(-axis.extent // sizes[axis]) for axis in rows}
+    pieces = max(PROGRAMS // math.prod(steps[axis] for axis in rows if axis not in split), 1)
+    chunk = {axis: sizes[axis] for axis in rows}
+    for axis in rows:
+        if axis in split:
+            chunk[axis] *= -(-steps[axis] // pieces)
+            pieces = max(pieces // steps[axis], 1)
+    return chunk
+
+
+def _reaches(kernel: Kernel, layouts: Layouts) -> Iterator[int]:
+    """Bounds on the extents, offsets and indices that the kernel computes."""
+    indices: list[Index] = [index for stage in kernel.stages for index in stage.computed_indices()]
+    for element in (*kernel.reads, *kernel.writes.values()):
+        indices += [layouts.address(element), *element.position]
+        yield from element.node.shape
+    yield from (abs(bound) for index in linear_sums(indices) for bound in index.bounds)
+    yield from (axis.extent for axis in kernel.memory_order)
+    yield from (max(node.shape, default=1) for stage in kernel.stages for node, _ in stage.steps)
+
+
+def _working_space(kernel: Kernel, sizes: Mapping[Axis, int], chunk: Mapping[Axis, int], chunks: int) -> Iterator[int]:
+    """Bounds on the sizes of partial results and scratch space. Only reductions need either."""
+    yield chunks
+    for stage in kernel.stages:
+        if stage.combiner:
+            padded = math.prod(-(-axis.extent // sizes.get(axis, 1)) * sizes.get(axis, 1) for axis in stage.kept)
+            slabs = math.prod(-(-axis.extent // chunk[axis]) for axis in chunk if axis in stage.reduced)
+            yield padded * slabs + (chunks + 1) * SCRATCH_ALIGNMENT
