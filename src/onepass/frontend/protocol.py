@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import creation, dispatch, elementwise, indexing, purity, reductions, shaping
+from onepass.frontend import dispatch, purity
 from onepass.frontend.array import Lazy, reveal, type_of
 from onepass.frontend.dispatch import RULES, perform
+from onepass.frontend.rules import creation, elementwise, indexing, reductions, shaping
 from onepass.frontend.trace import abandon
 from onepass.frontend.windows import c_order
 

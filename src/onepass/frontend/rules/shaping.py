@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from onepass.frontend import layouts
 from onepass.frontend.array import Lazy, fresh, read
-from onepass.frontend.creation import converted, joined
 from onepass.frontend.dispatch import RULES, Rule, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, traced
+from onepass.frontend.rules.creation import converted, joined
 from onepass.frontend.windows import Window, c_order, integer, integers
 from onepass.ir import build
 from onepass.ir.nodes import Shape

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from onepass.frontend import layouts
 from onepass.frontend.array import Lazy, compiled, computed, read
 from onepass.frontend.dispatch import Rule, rule
-from onepass.frontend.elementwise import BOOL, HALF, SINGLE, apply, call_ufunc, store, ufunc_of
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
+from onepass.frontend.rules.elementwise import BOOL, HALF, SINGLE, apply, call_ufunc, store, ufunc_of
 from onepass.frontend.windows import Order, c_order, integer
 from onepass.ir import build, combiners
 from onepass.ir.nodes import DType, Node, Shape

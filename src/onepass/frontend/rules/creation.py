@@ -8,9 +8,9 @@ import numpy as np
 from onepass.frontend import layouts
 from onepass.frontend.array import Lazy, compiled, fresh, read, write
 from onepass.frontend.dispatch import Rule, rule
-from onepass.frontend.elementwise import INT64, apply
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, operand, traced
+from onepass.frontend.rules.elementwise import INT64, apply
 from onepass.frontend.windows import Order, c_order, integers
 from onepass.ir import build
 from onepass.ir.nodes import DType, Node, Shape

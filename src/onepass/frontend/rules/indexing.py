@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from onepass.frontend import layouts
 from onepass.frontend.array import Lazy, computed, ensure_writeable, fresh, read, write
 from onepass.frontend.dispatch import rule
-from onepass.frontend.elementwise import BOOL, INT64, UINT64, apply, check_none
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
-from onepass.frontend.shaping import EVERYTHING, flatten
+from onepass.frontend.rules.elementwise import BOOL, INT64, UINT64, apply, check_none
+from onepass.frontend.rules.shaping import EVERYTHING, flatten
 from onepass.frontend.windows import c_order, integer
 from onepass.ir import build
 from onepass.ir.nodes import Node

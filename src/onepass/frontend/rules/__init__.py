@@ -1,0 +1,1 @@
+"""The rules that compile NumPy's operations, by subject."""
