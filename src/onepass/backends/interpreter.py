@@ -114,7 +114,7 @@ class _Chunk:
         for axis in instruction.axes:
             while (size := fields[0].shape[axis]) > 1:
                 left, right, odd = zip(*(np.split(x, [size // 2, size // 2 * 2], axis) for x in fields), strict=True)
-                halves = combine(instruction.combiner, left, right, _apply)
+                halves = combine(instruction.combiner, left, right, _apply, np.array)
                 fields = [np.concatenate(pair, axis) for pair in zip(halves, odd, strict=True)]
         for result, field in zip(instruction.results, fields, strict=True):
             self._set(result, field)

@@ -12,6 +12,7 @@ from onepass.ir.nodes import (
     Combiner,
     Const,
     DType,
+    Filter,
     Gather,
     Input,
     Iota,
@@ -19,6 +20,8 @@ from onepass.ir.nodes import (
     Map,
     Node,
     Reduce,
+    Scan,
+    Scatter,
     Shape,
     Splice,
     View,
@@ -118,3 +121,34 @@ def reduce(combiner: Combiner, operands: Sequence[Node], dimensions: Sequence[in
     """The operands have one shape, and the dtypes of the combiner's fields."""
     shape = tuple(extent for dimension, extent in enumerate(operands[0].shape) if dimension not in dimensions)
     return Node(Reduce(combiner, tuple(sorted(dimensions)), field), tuple(operands), operands[field].dtype, shape)
+
+
+def scan(combiner: Combiner, operands: Sequence[Node], dimension: int, field: int = 0) -> Node:
+    """The operands have one shape, and the dtypes of the combiner's right side."""
+    return Node(Scan(combiner, dimension, field), tuple(operands), combiner.result[field].dtype, operands[0].shape)
+
+
+def scatter(
+    combiner: Combiner,
+    bins: Sequence[Node],
+    indices: Sequence[Node],
+    values: Sequence[Node],
+    dimension: int = 0,
+    field: int = 0,
+) -> Node:
+    """The indices and values broadcast to the bins' shape, with one dimension in place of the indexed ones."""
+    before, after = bins[0].shape[:dimension], bins[0].shape[dimension + len(indices) :]
+    shape = np.broadcast_shapes((*before, 1, *after), common_shape([*values, *indices]))
+    inputs = (*(broadcast(x, shape) for x in (*values, *indices)), *bins)
+    return Node(Scatter(combiner, dimension, field), inputs, bins[field].dtype, bins[0].shape)
+
+
+def scatter_parts(node: Node) -> tuple[tuple[Node, ...], tuple[Node, ...], tuple[Node, ...]]:
+    """(bins, indices, values)"""
+    assert isinstance(node.kind, Scatter)
+    fields = len(node.kind.combiner.identity)
+    return node.inputs[-fields:], node.inputs[fields:-fields], node.inputs[:fields]
+
+
+def compress(values: Node, mask: Node) -> Node:
+    return Node(Filter(), (values, mask), values.dtype, values.shape)

@@ -1,40 +1,74 @@
 """The operators that NumPy's reductions use, each with its identity."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 
 from onepass.ir import build
 from onepass.ir.graph import ancestry
-from onepass.ir.nodes import Combiner, DType, Map, Node
+from onepass.ir.nodes import Combiner, DType, Law, Literal, Map, Node
 from onepass.ir.operators import OPERATORS, Operator
 
 T = TypeVar("T")
 Fields = Sequence[Node]
 
 
-def combiner(name: str, identity: Fields, formula: Callable[[Fields, Fields], Fields]) -> Combiner:
-    left, right = (tuple(build.array(field.dtype, (), ()) for field in identity) for _ in range(2))
-    return Combiner(name, tuple(identity), left, right, tuple(formula(left, right)))
+def combiner(
+    name: str,
+    identity: Fields,
+    formula: Callable[[Fields, Fields], Fields],
+    law: Law = Law.COMMUTATIVE,
+    right: Sequence[DType] | None = None,
+) -> Combiner:
+    """`formula` may use maps and literals. Equal formulas give one combiner, and so share plans and code."""
+    dtypes = [field.dtype for field in identity]
+    earlier, later = (tuple(build.array(dtype, (), ()) for dtype in side) for side in (dtypes, right or dtypes))
+    result = tuple(formula(earlier, later))
+    numbers = {node: number for number, node in enumerate(ancestry([*identity, *earlier, *later, *result]))}
+    cost = sum(node.kind.operator.cost for node in numbers if isinstance(node.kind, Map))
+    structure = tuple((node.kind, node.dtype, *map(numbers.get, node.inputs)) for node in numbers)
+    key = name, law, structure, tuple(map(numbers.get, identity)), tuple(map(numbers.get, result))
+    return _known(key).setdefault(key, Combiner(name, tuple(identity), earlier, later, result, law, cost))
+
+
+@lru_cache(1024)
+def _known(key: Hashable) -> dict[Hashable, Combiner]:
+    return {}
 
 
 def combine(
-    combiner: Combiner, left: Sequence[T], right: Sequence[T], apply: Callable[[Operator, Sequence[T]], T]
+    combiner: Combiner,
+    left: Sequence[T],
+    right: Sequence[T],
+    apply: Callable[[Operator, Sequence[T]], T],
+    constant: Callable[[Any, DType], T],
 ) -> list[T]:
-    """Run a combiner on any kind of value, given how to apply an operator to that kind."""
+    """Run a combiner on any kind of value, given how to apply an operator to that kind and to make a constant."""
     values = dict(zip(combiner.left + combiner.right, [*left, *right], strict=True))
     for node in ancestry(combiner.result):
         if isinstance(node.kind, Map):
             values[node] = apply(node.kind.operator, [values[x] for x in node.inputs])
+        elif isinstance(node.kind, Literal):
+            values[node] = constant(np.frombuffer(node.kind.bits, node.dtype)[0], node.dtype)
     return [values[node] for node in combiner.result]
 
 
 @cache
-def of_ufunc(name: str, dtype: DType) -> Combiner:
-    """For add, multiply, maximum, minimum, fmax, fmin and the bitwise operators."""
-    return combiner(name, [_identity(name, dtype)], lambda left, right: [_apply(name, left[0], right[0])])
+def of_ufunc(name: str, dtype: DType, keeps_negative_zero: bool = False) -> Combiner:
+    """For add, multiply, maximum, minimum, fmax, fmin and the bitwise operators.
+
+    NumPy's sum starts from 0.0, but its running sum and add.at start from their first term, as from -0.0.
+    """
+    identity = build.literal(-0.0, dtype) if name == "add" and keeps_negative_zero else _identity(name, dtype)
+    return combiner(name, [identity], lambda left, right: [_apply(name, left[0], right[0])])
+
+
+@cache
+def assignment(dtype: DType) -> Combiner:
+    """The last value wins. It has no true identity, so only a scatter may use it."""
+    return combiner("assign", [build.literal(0, dtype)], lambda _, right: right, Law.SEQUENTIAL)
 
 
 @cache

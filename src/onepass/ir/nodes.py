@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -106,24 +107,71 @@ class Gather:
     """
 
 
+class Law(Enum):
+    """What may be assumed of a combiner. Each promises more than the one before."""
+
+    SEQUENTIAL = auto()
+    ASSOCIATIVE = auto()
+    COMMUTATIVE = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Combiner:
-    """An associative, commutative operator over tuples, as a graph of scalar maps."""
+    """An operator over tuples, as a graph of scalar maps and literals: left is what came earlier.
+
+    A sequential one takes a state, starting from `identity`, and any fields on the right. Its result is the next
+    state, and then any other outputs.
+    """
 
     name: str
     identity: tuple[Node, ...]
     left: tuple[Node, ...]
     right: tuple[Node, ...]
     result: tuple[Node, ...]
+    law: Law = Law.COMMUTATIVE
+    cost: int = 1
+    """Roughly, vector instructions."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reduce:
-    """One field of the tuple that is left when the inputs are combined along `dimensions`, which are dropped."""
+    """One field of the tuple that is left when the inputs are combined along `dimensions`, which are dropped.
+
+    Elements are combined in row-major order, unless the combiner commutes.
+    """
 
     combiner: Combiner
     dimensions: tuple[int, ...]
     field: int = 0
 
 
-Kind: TypeAlias = Input | Const | Literal | Iota | Map | View | Splice | Gather | Reduce
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """One field of every running total along a dimension, each including its own element."""
+
+    combiner: Combiner
+    dimension: int
+    field: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """One field of some bins, after values have been combined into them in order.
+
+    The inputs are each field's values, some int64 indices of the same shape, and each field's bins. The indices stand
+    for consecutive dimensions of the bins, in place of the values' `dimension`. A value is dropped if an index is
+    out of range.
+    """
+
+    combiner: Combiner
+    dimension: int
+    field: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """values[mask] for two vectors. Its shape is only an upper bound, so it can be a result but not an operand."""
+
+
+Combining: TypeAlias = Reduce | Scan | Scatter
+Kind: TypeAlias = Input | Const | Literal | Iota | Map | View | Splice | Gather | Combining | Filter

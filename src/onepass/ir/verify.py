@@ -1,11 +1,29 @@
 """What it means for a graph to be well formed. A failure here is a fault of a front end or a pass, not of the user."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry
 from onepass.ir.index import Within, axes_for, axes_in
-from onepass.ir.nodes import Const, Gather, Input, Iota, Literal, Map, Node, Reduce, Shape, Splice, View, is_supported
+from onepass.ir.nodes import (
+    Combiner,
+    Const,
+    Filter,
+    Gather,
+    Input,
+    Iota,
+    Law,
+    Literal,
+    Map,
+    Node,
+    Reduce,
+    Scan,
+    Scatter,
+    Shape,
+    Splice,
+    View,
+    is_supported,
+)
 from onepass.ir.operators import Operator
 
 
@@ -37,6 +55,8 @@ def _node_faults(node: Node) -> Iterator[str]:
         yield "unfit dtype"
     if not node.size:
         yield "is empty"
+    if any(isinstance(x.kind, Filter) for x in node.inputs):
+        yield "reads a filter, whose length is not known"
     match node.kind, node.inputs:
         case Input(strides), []:
             if len(strides) != len(node.shape):
@@ -62,14 +82,36 @@ def _node_faults(node: Node) -> Iterator[str]:
             if any(index.dtype != "int64" for index in indices):
                 yield "unfit dtype for an index"
             yield from _mismatch(node, build.gather(source, *indices))
-        case Reduce(combiner, dimensions, field), [first, *_]:
-            if not set(dimensions) <= set(range(len(first.shape))):
-                yield f"axis out of range for {first}"
-            if [(x.dtype, x.shape) for x in node.inputs] != [(x.dtype, first.shape) for x in combiner.identity]:
-                yield f"unfit dtypes or shapes for {combiner.name}"
+        case Reduce(combiner, dimensions, field), [_, *_]:
+            if combiner.law is Law.SEQUENTIAL:
+                yield f"{combiner.name} is not associative"
+            yield from _combining_faults(combiner, node.inputs, dimensions)
             yield from _mismatch(node, build.reduce(combiner, node.inputs, dimensions, field))
+        case Scan(combiner, dimension, field), [_, *_]:
+            yield from _combining_faults(combiner, node.inputs, [dimension])
+            yield from _mismatch(node, build.scan(combiner, node.inputs, dimension, field))
+        case Scatter(combiner, dimension, field), [_, _, _, *_]:
+            bins, indices, values = build.scatter_parts(node)
+            yield from _combining_faults(combiner, values, [dimension])
+            if not indices or any((index.dtype, index.shape) != ("int64", values[0].shape) for index in indices):
+                yield "unfit dtype or shape for an index"
+            if [(x.dtype, x.shape) for x in bins] != [(x.dtype, node.shape) for x in combiner.identity]:
+                yield f"unfit bins for {combiner.name}"
+            if build.scatter(combiner, bins, indices, values, dimension, field).inputs != node.inputs:
+                yield f"{values[0]} does not fit its bins"
+        case Filter(), [values, mask]:
+            if len(values.shape) != 1 or (mask.dtype, mask.shape) != ("bool", values.shape):
+                yield "needs a vector and a mask of its length"
+            yield from _mismatch(node, values)
         case _:
             yield f"cannot have {len(node.inputs)} inputs"
+
+
+def _combining_faults(combiner: Combiner, operands: Sequence[Node], dimensions: Sequence[int]) -> Iterator[str]:
+    if not set(dimensions) <= set(range(len(operands[0].shape))):
+        yield f"axis out of range for {operands[0]}"
+    if [(x.dtype, x.shape) for x in operands] != [(x.dtype, operands[0].shape) for x in combiner.right]:
+        yield f"unfit dtypes or shapes for {combiner.name}"
 
 
 def _map_faults(node: Node, operator: Operator) -> Iterator[str]:

@@ -18,7 +18,7 @@ def identity(writer: Writer, combiner: Combiner) -> list[Tile]:
 
 
 def combined(writer: Writer, combiner: Combiner, left: Sequence[Tile], right: Sequence[Tile]) -> list[Tile]:
-    return combine(combiner, left, right, lambda operator, operands: writer.apply(operator, *operands))
+    return combine(combiner, left, right, lambda operator, operands: writer.apply(operator, *operands), writer.constant)
 
 
 def is_float_sum(combiner: Combiner) -> bool:

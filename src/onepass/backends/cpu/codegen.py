@@ -1,6 +1,7 @@
 """Prints a routine of tile SSA as LLVM IR, with explicit vectors."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -177,4 +178,5 @@ class _Printer:
 
 
 def _combined(combiner: Combiner, left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
-    return combine(combiner, left, right, lambda operator, operands: operator.formula(*operands))
+    constant = partial(left[0].emitter.constant, lanes=left[0].lanes)
+    return combine(combiner, left, right, lambda operator, operands: operator.formula(*operands), constant)

@@ -155,7 +155,7 @@ class _Printer:
                 [body.named(f"{side}{number}", field.dtype) for number, field in enumerate(combiner.identity)]
                 for side in ("left", "right")
             )
-            _define(self.function, name, left + right, body, combine(combiner, left, right, apply))
+            _define(self.function, name, left + right, body, combine(combiner, left, right, apply, body.constant))
         return self._combiners[combiner]
 
 
