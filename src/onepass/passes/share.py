@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from onepass.ir.graph import Graph, ancestry
-from onepass.ir.nodes import Const, Filter, Input, Node
+from onepass.ir.nodes import Const, Input, Node
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def share(graph: Graph) -> Shared:
         if type(kind) is Const:
             continue
         meaning = (kind, node.dtype, node.shape, *[new.get(x) or (x.kind, x.dtype) for x in node.inputs])
-        if type(kind) in (Input, Filter) or (twin := seen.get(meaning)) is None:
+        if type(kind) is Input or (twin := seen.get(meaning)) is None:
             twin = seen[meaning] = Node(kind, tuple([use(x) for x in node.inputs]), node.dtype, node.shape)
             numbers[twin] = len(numbers)
             structure.append((kind, node.dtype, node.shape, *[numbers.get(x, x.dtype.char) for x in twin.inputs]))
