@@ -7,3 +7,4 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="onepass-cache-")
     config.add_cleanup(folder.cleanup)
     os.environ["ONEPASS_CACHE_DIR"] = folder.name
+    os.environ["TRITON_CACHE_DIR"] = os.path.join(folder.name, "triton")

@@ -56,6 +56,7 @@ def fuses(*makers, kernels, temporary_bytes=0, library_calls=0, refusal=None, **
             assert all(found.where.file == program.__code__.co_filename for found in report.refusals)
 
         test.__doc__ = program.__doc__
+        test.case = program, makers, options
         return test
 
     return decorate

@@ -33,7 +33,7 @@ class _Memory:
             (extent - 1) * stride // array.itemsize for extent, stride in zip(array.shape, array.strides, strict=True)
         ]
         self._lowest = sum(span for span in spans if span < 0)
-        rising = np.flip(array[None], [dimension for dimension, span in enumerate(spans, 1) if span < 0])
+        rising = np.flip(array[None], tuple(dimension for dimension, span in enumerate(spans, 1) if span < 0))
         self.elements = as_strided(rising, (sum(map(abs, spans)) + 1,), (array.itemsize,))
 
     def places(self, offsets: Array) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from onepass.fusion.context import Context
-from onepass.fusion.stage import Element, Stage, needs_no_memory, step_cost, volume
+from onepass.fusion.stage import Element, Stage, needs_no_memory, parameters_for, step_cost, takes_parameters, volume
 from onepass.fusion.updates import Commit
 from onepass.ir.graph import ancestry
 from onepass.ir.index import Index, axes_in
@@ -32,6 +32,7 @@ class _Draft:
     arrays: set[Node] = field(default_factory=set)
     """What it would read if it stopped growing now."""
     cost: int = 0
+    parameters: int = 0
 
 
 Uses = Collection[tuple[_Draft, Element]]
@@ -48,6 +49,8 @@ def split_into_stages(
 
     def want(draft: _Draft, elements: Iterable[Element]) -> None:
         for element in elements:
+            if context.budget.parameters and (draft, element) not in uses[element.node]:
+                draft.parameters += parameters_for(element)
             uses[element.node][draft, element] = None
             draft.arrays |= _arrays([element.node])
 
@@ -77,6 +80,8 @@ def split_into_stages(
             draft.steps[element] = element.operands()
             draft.cost += step_cost(node) + 1
             draft.arrays.discard(node)
+            if context.budget.parameters and not takes_parameters(node):
+                draft.parameters -= parameters_for(element)
             want(draft, draft.steps[element])
 
     return [
@@ -110,6 +115,8 @@ def _overflows(draft: _Draft, node: Node, context: Context) -> bool:
         draft.element.node.kind, Reduce
     ):
         return False
+    if (most := context.budget.parameters) and draft.parameters + (len(node.inputs) + 1) * (2 + len(node.shape)) > most:
+        return True
     arrays = len(draft.arrays) - 1 + len(_arrays(node.inputs) - draft.arrays)
     return arrays >= context.budget.buffers or draft.cost + step_cost(node) > context.budget.cost
 

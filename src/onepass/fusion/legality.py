@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from onepass.fusion.context import Budget, Context
 from onepass.fusion.order import Pair, best_order, memory_order, preferences
 from onepass.fusion.plan import Refusal
-from onepass.fusion.stage import Stage, volume
+from onepass.fusion.stage import Stage, parameters_for, takes_parameters, volume
 from onepass.fusion.updates import reads_of_destination, reads_only_in_step
 from onepass.ir.index import Axis
-from onepass.ir.nodes import Const, Node
+from onepass.ir.nodes import Node
 
 SHORT = 4
 """An axis this short is unrolled, as the x, y, z of a point."""
@@ -73,11 +73,9 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
 
 
 def parameter_count(stages: Sequence[Stage]) -> int:
-    """About how many a kernel takes: each access has an array, an offset and strides, and each index a bound."""
     accesses = {element for stage in stages for element in (*stage.reads, stage.destination)}
-    scalars = {node for stage in stages for node, _ in stage.steps if isinstance(node.kind, Const)}
-    indices = {index for stage in stages for index in stage.computed_indices()}
-    return sum(2 + len(position) for _, position in accesses) + len(scalars) + 2 * len(indices)
+    steps = {element for stage in stages for element in stage.steps if takes_parameters(element.node)}
+    return sum(map(parameters_for, accesses | steps))
 
 
 def _path(stage: Stage, order: Sequence[Axis]) -> list[Axis]:

@@ -64,6 +64,18 @@ def needs_no_memory(node: Node) -> bool:
     return isinstance(node.kind, Const | Literal | Iota)
 
 
+def parameters_for(element: Element) -> int:
+    """About how many a kernel takes to read it: a scalar's value, or an array with an offset and strides."""
+    if isinstance(element.node.kind, Const | Literal):
+        return int(isinstance(element.node.kind, Const))
+    return 2 + len(element.position)
+
+
+def takes_parameters(node: Node) -> bool:
+    """Whether it does even as a step of a stage, where it is not read from memory."""
+    return isinstance(node.kind, Const | Iota | Splice)
+
+
 def step_cost(node: Node) -> int:
     """Roughly, vector instructions for each element."""
     match node.kind:

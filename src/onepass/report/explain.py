@@ -66,7 +66,9 @@ def _kernel_report(
     routines: list[Routine],
     texts: Callable[[Routine], tuple[str, str]],
 ) -> KernelReport:
-    nodes = [node for stage in kernel.stages for node in (*(node for node, _ in reversed(stage.steps)), stage.node)]
+    nodes = [
+        node for stage in kernel.stages for node in (*(node for node, _ in reversed(list(stage.steps))), stage.node)
+    ]
     origins = {node: plan.origins[node] for node in nodes if node in plan.origins}
     ir, code = zip(*map(texts, routines), strict=True)
     return KernelReport(

@@ -9,9 +9,10 @@ from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from onepass.backends.gpu.codegen import ENTRY, Source
+from onepass.backends.gpu.codegen import ENTRY, Source, triton_source
 from onepass.ir.index import dense_strides
 from onepass.ir.nodes import DType, Shape
+from onepass.lower.lowering import Launch
 from onepass.runtime.counters import counts
 from onepass.runtime.device import GpuUnavailable, Run, Runner
 
@@ -91,25 +92,24 @@ class Gpu:
 
         return run_there
 
-    def runner(self, source: Source, sizes: Sequence[int | None], programs: int) -> Runner:
-        """`sizes` has None for each argument that is a scalar of the user's."""
-        count, divisors = len(source.pointers), tuple(map(size_divisor, sizes))
-        aligned = self._load(source, (ALIGNMENT,) * count + divisors)
-        unaligned = cache(lambda: self._load(source, (1,) * count + divisors))  # For views such as x[1:].
+    def runner(self, launch: Launch) -> Runner:
+        source, count, programs = triton_source(launch.routine), len(launch.buffers), launch.chunks
+        aligned = self._load(source, known_divisors(source, launch))
+        unaligned = cache(partial(self._load, source, known_divisors(source, launch, 1)))  # For views such as x[1:].
         pack = struct.Struct(f"{count}Q").pack_into
         launch_kernel, current_stream = self._cuda.driver.launchKernel, self._cuda.get_current_stream
 
         def bind(arguments: Sequence[bytes]) -> Callable[..., None]:
             parameters = _Parameters(count, arguments, self._enter_thread)
 
-            def launch(*arrays: Any) -> None:
+            def run(*arrays: Any) -> None:
                 pointers = [array.data.ptr for array in arrays]
                 words, table = parameters.block
                 address, threads, shared_bytes, _ = unaligned() if math.gcd(*pointers) % ALIGNMENT else aligned
                 pack(words, 0, *pointers)
                 launch_kernel(address, programs, 1, 1, threads, 1, 1, shared_bytes, current_stream().ptr, table, 0)
 
-            return launch
+            return run
 
         return bind
 
@@ -131,9 +131,11 @@ class Gpu:
         return _Kernel(function.ptr, binary.threads, binary.shared_bytes, function)
 
 
-def size_divisor(size: int | None) -> int:
-    """What the compiler is told. There are few answers, since each is another binary."""
-    return next(divisor for divisor in (16, 4, 1) if (1 if size is None else size) % divisor == 0)
+def known_divisors(source: Source, launch: Launch, alignment: int = ALIGNMENT) -> tuple[int, ...]:
+    """Of each parameter. Every answer is another binary, so sizes are told no more than a wide load needs."""
+    vector = ALIGNMENT // min(dtype.itemsize for dtype in source.pointers)
+    sizes = (math.gcd(x, vector) if isinstance(x, int) else 1 for x in launch.arguments)
+    return (*[alignment] * len(source.pointers), *sizes)
 
 
 gpu = cache(Gpu)

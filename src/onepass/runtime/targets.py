@@ -87,8 +87,7 @@ class Cuda(_Gpu):
         self.allocator, self.on_device = self._gpu.allocator, self._gpu.on_device
 
     def compile(self, launch: Launch, interruptible: bool) -> Runner:
-        sizes = [x if isinstance(x, int) else None for x in launch.arguments]
-        return self._gpu.runner(triton_source(launch.routine), sizes, launch.chunks)
+        return self._gpu.runner(launch)
 
 
 class TritonInterpreter(_Gpu, _OnHost):

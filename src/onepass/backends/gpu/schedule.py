@@ -26,8 +26,8 @@ FEW_SLABS = 4
 PROGRAMS = 1024
 """A reduction is split until there are about this many programs: several for each multiprocessor of a large GPU."""
 NARROW_INDEX = np.dtype(np.int32)
-NARROW_LIMIT = 2**31 - 2**24
-"""It leaves room for a loop's last step, and for the end of the last chunk."""
+NARROW_LIMIT = 1 << 30
+"""The sum of two such numbers still fits: the end of a chunk, or the distance to a bound."""
 MOST_PARAMETERS = 500
 """At eight bytes each, they fit the 4 KB that every driver passes."""
 LAUNCH_SECONDS, BYTES_PER_SECOND = 5e-6, 1.5e12
@@ -69,7 +69,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
 
 def _block(phase: Phase) -> int:
     """The elements of an ordinary tile. Each thread has two 128-bit vectors of float32 or float64, or one."""
-    per_thread = 32 // max(4, *map(widest_item, phase.stages))
+    rank = max(len(stage.axes) for stage in phase.stages)
+    per_thread = 32 // max(4, *(widest_item(stage) for stage in phase.stages if len(stage.axes) == rank))
     if sum(stage.cost for stage in phase.stages) > COSTLY:
         per_thread //= 2
     return FEWEST_WARPS * WARP * per_thread
