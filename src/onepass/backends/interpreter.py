@@ -34,7 +34,7 @@ class _Memory:
         ]
         self._lowest = sum(span for span in spans if span < 0)
         rising = np.flip(array[None], tuple(dimension for dimension, span in enumerate(spans, 1) if span < 0))
-        self.elements = as_strided(rising, (sum(map(abs, spans)) + 1,), (array.itemsize,))
+        self.elements = as_strided(rising, (sum(map(abs, spans)) + 1 if array.size else 0,), (array.itemsize,))
 
     def places(self, offsets: Array) -> Array:
         places = offsets - self._lowest
@@ -82,6 +82,20 @@ class _Chunk:
                 self._set(result, self._lanes[axis] < values[limit])
             case ssa.ReduceLanes():
                 self._reduce(instruction)
+            case ssa.ScanLanes():
+                self._scan(instruction)
+            case ssa.LastLane(result, axis, operand):
+                self._set(result, values[operand].take([-1], axis))
+            case ssa.CountLanes(result, mask):
+                self._set(result, values[mask].sum(dtype=result.dtype))
+            case ssa.Compress(address, value, mask):
+                kept, memory = (
+                    np.broadcast_to(values[value], values[mask].shape)[values[mask]],
+                    self._buffers[address.buffer],
+                )
+                memory.elements[memory.places(values[address.offset].item() + np.arange(len(kept)))] = kept
+            case ssa.Scatter():
+                self._scatter(instruction)
             case ssa.Overlay(result, condition, part, base, body):
                 self.run(body)
                 self._set(result, np.where(values[condition], values[part], values[base]))
@@ -118,6 +132,30 @@ class _Chunk:
                 fields = [np.concatenate(pair, axis) for pair in zip(halves, odd, strict=True)]
         for result, field in zip(instruction.results, fields, strict=True):
             self._set(result, field)
+
+    def _scan(self, instruction: ssa.ScanLanes) -> None:
+        """Sklansky's: in blocks of twice the span, the upper half takes in the last total of the lower."""
+        axis, shape, span = instruction.axis, self._shape(instruction.results[0].axes), 1
+        fields = [np.broadcast_to(self._values[operand], shape) for operand in instruction.operands]
+        while span < shape[axis]:
+            earlier = [field.take(np.arange(shape[axis]) // span * span - 1, axis) for field in fields]
+            joined = combine(instruction.combiner, earlier, fields, _apply, np.array)
+            fields = [np.where(self._lanes[axis] & span, *pair) for pair in zip(joined, fields, strict=True)]
+            span *= 2
+        for result, field in zip(instruction.results, fields, strict=True):
+            self._set(result, field)
+
+    def _scatter(self, instruction: ssa.Scatter) -> None:
+        arrays = [self._buffers[address.buffer].elements for address in instruction.addresses]
+        places, active = self._places(instruction.addresses[0], instruction.masks, instruction.axes)
+        values = [np.broadcast_to(self._values[value], active.shape)[active] for value in instruction.values]
+        waiting = np.arange(len(places))
+        while len(waiting):  # Each round takes the first lane that is waiting for each place.
+            first = np.unique(places[waiting], return_index=True)[1]
+            lanes, waiting = waiting[first], np.delete(waiting, first)
+            old, new = [array[places[lanes]] for array in arrays], [value[lanes] for value in values]
+            for array, field in zip(arrays, combine(instruction.combiner, old, new, _apply, np.array), strict=True):
+                array[places[lanes]] = field
 
 
 def _apply(operator: Operator, operands: Sequence[Array]) -> Array:

@@ -31,7 +31,7 @@ def without_divisions(stage: Stage, context: Context) -> Stage:
         candidate = stage
         for change in changes:
             candidate = candidate.substitute(change)
-        if len(_divisions(candidate, context)) < len(divisions):
+        if candidate.runs_forwards and len(_divisions(candidate, context)) < len(divisions):
             return without_divisions(candidate, context)
     return stage
 
@@ -57,7 +57,7 @@ def _remedies(divisions: Sequence[Quotient | Remainder], stage: Stage, context: 
             if period := _period(axis, factor, division.divisor):
                 yield [split(axis, period, context)]
         for (outer, coarse), (inner, fine) in itertools.permutations(terms, 2):
-            if coarse == fine * inner.extent and (outer in stage.kept) == (inner in stage.kept):
+            if coarse == fine * inner.extent and (outer in stage.along) == (inner in stage.along):
                 joined = context.new_axis(outer.extent * inner.extent)
                 if period := _period(joined, fine, division.divisor):
                     yield [join(outer, inner, joined), split(joined, period, context)]
@@ -72,11 +72,11 @@ def _period(axis: Axis, factor: int, divisor: int) -> int | None:
 def are_contiguous(outer: Axis, inner: Axis, stages: Sequence[Stage], indices: Iterable[Index]) -> bool:
     """Whether one loop can run through both."""
     return all(
-        (outer in stage.kept, outer in stage.reduced) == (inner in stage.kept, inner in stage.reduced)
+        (outer in stage.beside, outer in stage.along) == (inner in stage.beside, inner in stage.along)
         for stage in stages
     ) and all(
         index.coefficient(outer) == index.coefficient(inner) * inner.extent
-        for index in linear_sums(indices, lookups=False)
+        for index in linear_sums([*indices, *(stage.sequence for stage in stages)], lookups=False)
     )
 
 
@@ -90,14 +90,18 @@ def refinement(ours: Index, theirs: Index, context: Context) -> Change:
     return {}
 
 
-def matching(addresses: Iterable[tuple[Index, Index]]) -> Change:
-    """Which of their axes each of ours becomes, so that pairs of addresses move together. Earlier pairs win."""
-    matches: dict[Axis, Axis] = {}
-    for ours, theirs in addresses:
-        for mine, other in _equal_strides(ours, theirs):
-            if mine.extent == other.extent and mine not in matches and other not in matches.values():
-                matches[mine] = other
-    return {mine: Index.of(other) for mine, other in matches.items()}
+def matching(addresses: Sequence[tuple[Index, Index]], may_reverse: bool) -> Change:
+    """Which of their axes each of ours becomes, so that pairs of addresses move together. Earlier pairs win.
+
+    `may_reverse` lets the first pair's axes run in opposite directions.
+    """
+    matches: dict[Axis, Index] = {}
+    for number, (ours, theirs) in enumerate(addresses):
+        for sign in (1, -1) if may_reverse and number == 0 else (1,):
+            for mine, other in _equal_strides(ours, theirs * sign):
+                if mine.extent == other.extent and mine not in matches and other not in axes_in(matches.values()):
+                    matches[mine] = Index.of(other) * sign + (0 if sign == 1 else other.extent - 1)
+    return matches
 
 
 def _equal_strides(ours: Index, theirs: Index) -> Iterator[tuple[Axis, Axis]]:

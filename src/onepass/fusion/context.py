@@ -22,6 +22,8 @@ class Budget:
     few_rows: int = 16
     long_row: int = 1 << 18
     """Rows longer than this are cut into chunks, if there are too few to keep the machine busy."""
+    few_columns: int = 2048
+    """Likewise for a scan down fewer columns than this."""
 
 
 @dataclass(frozen=True, slots=True)

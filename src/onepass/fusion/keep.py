@@ -9,11 +9,23 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from onepass.fusion.context import Context
-from onepass.fusion.stage import Element, Stage, needs_no_memory, parameters_for, step_cost, takes_parameters, volume
+from onepass.fusion.stage import (
+    Element,
+    Stage,
+    combined_dimensions,
+    initial_bins,
+    needs_no_memory,
+    parameters_for,
+    step_cost,
+    takes_parameters,
+    viewed,
+    volume,
+)
 from onepass.fusion.updates import Commit
+from onepass.ir.build import scatter_parts
 from onepass.ir.graph import ancestry
-from onepass.ir.index import Index, axes_in
-from onepass.ir.nodes import Input, Node, Reduce, View
+from onepass.ir.index import ZERO, Index, axes_in
+from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
 
 COST_OF_MEMORY = 32
 """Storing an element and loading it again, in vector instructions."""
@@ -46,6 +58,7 @@ def split_into_stages(
     costs, after_reduction = _costs_from_memory(order)
     uses: dict[Node, dict[tuple[_Draft, Element], None]] = defaultdict(dict)
     drafts = []
+    bins: set[Node] = set()
 
     def want(draft: _Draft, elements: Iterable[Element]) -> None:
         for element in elements:
@@ -55,7 +68,7 @@ def split_into_stages(
             draft.arrays |= _arrays([element.node])
 
     def is_kept(node: Node) -> bool:
-        if isinstance(node.kind, Input | Reduce) or decided.get(node):
+        if _is_always_kept(node) or decided.get(node) or node in bins:
             return True
         if needs_no_memory(node) or isinstance(node.kind, View) or not uses[node]:
             return False
@@ -69,12 +82,13 @@ def split_into_stages(
 
     for node in reversed(order):
         kept = is_kept(node)
-        needed = node in context.wanted or (kept and uses[node] and not isinstance(node.kind, Input))
+        needed = node in context.wanted or (kept and (uses[node] or node in bins) and not isinstance(node.kind, Input))
         if kept:
             for draft, element in uses.pop(node, ()):
                 draft.reads.append(element)
         if needed:
             drafts.append(_start(node, context))
+            bins.update(initial_bins(node))
             want(drafts[-1], drafts[-1].operands)
         for draft, element in uses.pop(node, ()):
             draft.steps[element] = element.operands()
@@ -96,24 +110,33 @@ def split_into_stages(
     ]
 
 
+def _is_always_kept(node: Node) -> bool:
+    return isinstance(node.kind, Input) or combined_dimensions(node) is not None
+
+
 def _start(node: Node, context: Context) -> _Draft:
-    domain = node.inputs[0] if isinstance(node.kind, Reduce) else node
-    position = tuple(Index.of(context.new_axis(extent)) for extent in domain.shape)
-    if not isinstance(node.kind, Reduce):
-        return _Draft(Element(node, position), (Element(node, position),))
-    kept = tuple(index for dimension, index in enumerate(position) if dimension not in node.kind.dimensions)
-    return _Draft(Element(node, kept), tuple(Element(x, position) for x in node.inputs))
+    operands = (node,) if combined_dimensions(node) is None else node.inputs
+    kept = position = tuple(Index.of(context.new_axis(extent)) for extent in operands[0].shape)
+    match node.kind:
+        case Reduce(_, dimensions):
+            kept = tuple(index for dimension, index in enumerate(position) if dimension not in dimensions)
+        case Scatter(_, dimension):
+            _, indices, values = scatter_parts(node)
+            operands, kept = (
+                values + indices,
+                (*position[:dimension], *[ZERO] * len(indices), *position[dimension + 1 :]),
+            )
+        case Filter():
+            kept = (ZERO,)
+    return _Draft(Element(node, kept), tuple(Element(x, position) for x in operands))
 
 
 def _arrays(nodes: Iterable[Node]) -> set[Node]:
-    viewed = (node.inputs[0] if isinstance(node.kind, View) else node for node in nodes)
-    return {node for node in viewed if not needs_no_memory(node)}
+    return {node for node in map(viewed, nodes) if not needs_no_memory(node)}
 
 
 def _overflows(draft: _Draft, node: Node, context: Context) -> bool:
-    if all(isinstance(step.node.kind, View) for step in draft.steps) and not isinstance(
-        draft.element.node.kind, Reduce
-    ):
+    if not _is_always_kept(draft.element.node) and all(isinstance(step.node.kind, View) for step in draft.steps):
         return False
     if (most := context.budget.parameters) and draft.parameters + (len(node.inputs) + 1) * (2 + len(node.shape)) > most:
         return True
@@ -122,11 +145,11 @@ def _overflows(draft: _Draft, node: Node, context: Context) -> bool:
 
 
 def _costs_from_memory(order: Iterable[Node]) -> tuple[dict[Node, int], set[Node]]:
-    """An upper bound on the cost of an element if only reductions were kept, and the values that follow from one."""
+    """An upper bound on the cost of an element if no map were kept, and the values that follow from a reduction."""
     costs: dict[Node, int] = {}
     after_reduction: set[Node] = set()
     for node in order:
-        if isinstance(node.kind, Input | Reduce):
+        if _is_always_kept(node):
             costs[node] = 1
         else:
             # A scalar is computed outside the loops of an array that uses it.

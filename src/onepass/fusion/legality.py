@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from onepass.fusion.context import Budget, Context
 from onepass.fusion.order import Pair, best_order, memory_order, preferences
 from onepass.fusion.plan import Refusal
-from onepass.fusion.stage import Stage, parameters_for, takes_parameters, volume
-from onepass.fusion.updates import reads_of_destination, reads_only_in_step
+from onepass.fusion.stage import Stage, initial_bins, parameters_for, takes_parameters, volume
+from onepass.fusion.updates import reads_destination, reads_only_in_step
 from onepass.ir.index import Axis
-from onepass.ir.nodes import Node
+from onepass.ir.nodes import Law, Node, Reduce, Scan
 
 SHORT = 4
 """An axis this short is unrolled, as the x, y, z of a point."""
@@ -41,6 +41,11 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     producers = {stage.node: stage for stage in stages}
     edges: list[Edge] = []
     for stage in stages:
+        if not stage.runs_forwards:
+            return context.refuse(stage.node, "this must go in order, which the work before or after it does not")
+        for source in (producers[node] for node in stage.sources if node in producers):
+            if source.is_scattered or source.node in initial_bins(stage.node):
+                return _unfinished(source, stage, context)
         for read in stage.reads:
             if producer := producers.get(read.node):
                 if context.layouts.address(read) != context.layouts.address(producer.element):
@@ -65,7 +70,7 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
         if _path(first, order)[:1] != _path(other, order)[:1]:
             return context.refuse(other.node, f"this runs over other rows than the {context.name(first.node)}")
     for update, reader in itertools.product([stage for stage in stages if stage.is_update], stages):
-        in_order = (update in main) == (reader in main) or not reads_of_destination(update, reader)
+        in_order = (update in main) == (reader in main) or not reads_destination(update, reader)
         if not (in_order and reads_only_in_step(update, reader, context.layouts)):
             reason = f"this overwrites elements that the {context.name(reader.node)} has yet to read"
             return context.refuse(update.node, reason)
@@ -85,10 +90,11 @@ def _path(stage: Stage, order: Sequence[Axis]) -> list[Axis]:
 def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
     """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
     short: set[Axis] = set()
+    ordered = {axis for stage in stages for axis in stage.ordered}
     for axis in reversed(natural[1:]):
         copies = [volume(stage.axes & (short | {axis})) for stage in stages]
         cost = sum(count * stage.cost for count, stage in zip(copies, stages, strict=True))
-        if axis.extent <= SHORT and max(copies) <= MOST_UNROLLED and cost <= MOST_UNROLLED_COST:
+        if axis.extent <= SHORT and axis not in ordered and max(copies) <= MOST_UNROLLED and cost <= MOST_UNROLLED_COST:
             short.add(axis)
     return [axis for axis in natural if axis not in short]
 
@@ -111,7 +117,10 @@ def _loop_order(
     stages: Sequence[Stage], edges: Sequence[Edge], loops: Sequence[Axis], votes: Counter[Pair], context: Context
 ) -> list[Axis] | Refusal:
     """A value is complete when its consumer reads it if its own axes are the outermost of both."""
-    order, required = list(loops), set[Pair]()
+    required = {pair for stage in stages for pair in itertools.pairwise(stage.ordered)}
+    if (first := best_order(loops, votes, required) if required else list(loops)) is None:
+        return context.refuse(stages[-1].node, "this must go in another order than the work before it")
+    order = first
 
     def reordered(pairs: set[Pair], longest_column: int) -> list[Axis] | None:
         if all(order.index(outer) < order.index(inner) for outer, inner in pairs):
@@ -126,8 +135,8 @@ def _loop_order(
         if not (better := reordered(pairs, LONGEST_HELD_COLUMN)) and pairs:
             return _unfinished(producer, consumer, context)
         order, required = better or order, required | pairs
-    for stage in stages:  # Any other reduction can do without, at the price of partial results in memory.
-        pairs = _outermost(stage.kept, stage.axes, loops)
+    for stage in stages:  # Any other stage can do without, at the price of partial results in memory.
+        pairs = _outermost(stage.beside, stage.axes, loops)
         if better := reordered(pairs, LONGEST_STREAMED_COLUMN):
             order, required = better, required | pairs
     return order
@@ -150,15 +159,41 @@ def _late_stages(stages: Sequence[Stage], edges: Sequence[Edge], order: Sequence
     """Reductions that run across rows, and the maps that follow them."""
     late = set()
     for stage in stages:
-        path = _path(stage, order)
-        rows, row = [axis for axis in path if axis in stage.kept], stage.reduced.intersection(path)
-        too_few_rows = volume(rows) < budget.few_rows and volume(row) > budget.long_row
-        if row and (not rows or path[: len(rows)] != rows or too_few_rows):
+        is_across = _is_across_rows(stage, order) or _has_too_few_rows(stage, order, budget)
+        if isinstance(stage.node.kind, Reduce) and is_across:
             late.add(stage)
     for producer, consumer in edges:
         if producer in late:
             late.add(consumer)
     return late
+
+
+def uncut_axes(nest: Nest, budget: Budget) -> set[Axis]:
+    """Those that a chunk takes whole. A scan is cut along its own axis only if nothing else is there to share out."""
+    uncut: set[Axis] = set()
+    for stage in nest.stages:
+        uncut.update(stage.ordered[1:])
+        if stage.combiner and stage.combiner.law is Law.SEQUENTIAL:
+            may_cut = False
+        elif isinstance(stage.node.kind, Scan):
+            is_narrow = volume(stage.beside) < budget.few_columns and volume(stage.axes) > LARGE
+            may_cut = _has_too_few_rows(stage, nest.order, budget) or (_is_across_rows(stage, nest.order) and is_narrow)
+        else:
+            may_cut = stage.is_scattered or stage.node in nest.late
+        uncut.update(() if may_cut else stage.along)
+    return uncut
+
+
+def _is_across_rows(stage: Stage, order: Sequence[Axis]) -> bool:
+    """Whether it combines along an outer loop, and comes back to each total again and again."""
+    return any(
+        outer in stage.along and inner in stage.beside for outer, inner in itertools.pairwise(_path(stage, order))
+    )
+
+
+def _has_too_few_rows(stage: Stage, order: Sequence[Axis], budget: Budget) -> bool:
+    rows, row = stage.beside.intersection(order), stage.along.intersection(order)
+    return bool(row) and (not rows or (volume(rows) < budget.few_rows and volume(row) > budget.long_row))
 
 
 def _unfinished(producer: Stage, consumer: Stage, context: Context) -> Refusal:

@@ -29,7 +29,7 @@ class Group:
 
 class Merger:
     def __init__(self, stages: Sequence[Stage], checks: Collection[Node], copies: Collection[Node], context: Context):
-        """`copies` are updates that must come after all other work."""
+        """Every update waits for the `checks`. `copies` are updates that must come after all other work."""
         self._context, self._checks, self._copies = context, checks, copies
         self._rank = {stage.node: rank for rank, stage in enumerate(stages)}
         self._readers: dict[Node, list[Node]] = defaultdict(list)
@@ -39,10 +39,10 @@ class Merger:
             nest = arrange([stage], context)
             assert isinstance(nest, Nest), nest
             self._group[stage.node] = Group(nest)
-            for array in dict.fromkeys(read.node for read in stage.reads):
+            for array in stage.sources:
                 self._readers[array].append(stage.node)
         for stage in stages:
-            for earlier in [*(read.node for read in stage.reads), *(checks if stage.is_update else ())]:
+            for earlier in [*stage.sources, *(checks if stage.is_update else ())]:
                 if earlier in self._group:
                     self._group[stage.node].after.add(self._group[earlier])
                     self._group[earlier].before.add(self._group[stage.node])
@@ -117,12 +117,12 @@ class Merger:
         nodes = {stage.node for stage in stages}
         updates = [stage.node for stage in stages if stage.is_update]
         if updates and not nodes.isdisjoint(self._checks):
-            return context.refuse(updates[0], "an argument is updated only after every index has been checked")
+            return context.refuse(updates[0], "an argument is updated only once nothing else can fail")
         if copies := [node for node in updates if node in self._copies]:
             reason = "this overwrites elements that are still to be read, so the new values are stored first"
             if len(copies) < len(nodes):
                 return context.refuse(copies[0], reason)
-        arrays = {read.node for stage in stages for read in stage.reads} - nodes
+        arrays = {node for stage in stages for node in stage.sources} - nodes
         arrays |= {stage.destination.node for stage in stages if self.is_stored(stage.node, nodes)}
         if len(arrays) > context.budget.buffers:
             return context.refuse(blamed, f"one kernel would use more than {context.budget.buffers} arrays")
@@ -133,12 +133,14 @@ class Merger:
         return None
 
     def _combined(self, first: Group, second: Group) -> Nest | Refusal:
-        ours, theirs = sorted((list(group.nest.stages) for group in (first, second)), key=len)
+        """Ours move to their axes, so a scan, whose direction is fixed, should be theirs."""
+        sides = (list(group.nest.stages) for group in (first, second))
+        ours, theirs = sorted(sides, key=lambda side: (any(stage.ordered for stage in side), len(side)))
         addresses = self._common_addresses(ours, theirs)
         while split := refinement(*addresses[0], self._context):
             ours, theirs = changed(ours, split), changed(theirs, split)
             addresses = self._common_addresses(ours, theirs)
-        stages = changed(ours, matching(addresses)) + theirs
+        stages = changed(ours, matching(addresses, may_reverse=first in second.after or second in first.after)) + theirs
         return arrange(sorted(stages, key=lambda stage: self._rank[stage.node]), self._context)
 
     def _common_addresses(self, ours: Sequence[Stage], theirs: Sequence[Stage]) -> list[tuple[Index, Index]]:
@@ -176,6 +178,7 @@ class Merger:
 
 
 def _accesses(stages: Sequence[Stage]) -> dict[Node, Element]:
+    """The widest access to each array."""
     elements = [element for stage in stages for element in (*stage.reads, stage.destination)]
     return {element.node: element for element in sorted(elements, key=_reach)}
 

@@ -26,7 +26,7 @@ def preferences(stages: Sequence[Stage], context: Context) -> Counter[Pair]:
             if strides[outer] > strides[inner]:
                 votes[outer, inner] += weight * element.node.dtype.itemsize * volume(strides)
     for stage in stages:
-        votes.update(itertools.product(stage.kept, stage.reduced))
+        votes.update(itertools.product(stage.beside, stage.along))
     return votes
 
 

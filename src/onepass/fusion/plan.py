@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from onepass.fusion.stage import Element, Stage, volume
+from onepass.fusion.stage import Element, Stage, initial_bins, volume
 from onepass.ir.graph import Origin, SourceLine
 from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten
 from onepass.ir.memo import cached_property
@@ -37,14 +37,13 @@ class Layouts:
     orders: dict[Node, tuple[int, ...]]
     _addresses: dict[Element, Index] = field(default_factory=dict)
 
+    def strides(self, node: Node) -> tuple[int, ...]:
+        return node.kind.strides if isinstance(node.kind, Input) else dense_strides(node.shape, self.orders[node])
+
     def address(self, element: Element) -> Index:
         """In elements, from the array's first."""
         if (address := self._addresses.get(element)) is None:
-            node, position = element
-            strides = (
-                node.kind.strides if isinstance(node.kind, Input) else dense_strides(node.shape, self.orders[node])
-            )
-            address = self._addresses[element] = flatten(position, strides)
+            address = self._addresses[element] = flatten(element.position, self.strides(element.node))
         return address
 
 
@@ -71,7 +70,7 @@ def placed(body: Body, outer: tuple[Sweep, ...] = ()) -> Iterator[tuple[Stage, t
 @dataclass(frozen=True, slots=True)
 class Phase:
     rows: tuple[Axis, ...]
-    """The outermost axes, which are cut into chunks."""
+    """The axes that are cut into chunks. Every stage lies inside their loops."""
     body: Body
 
     @property
@@ -103,11 +102,15 @@ class Kernel:
 
     @cached_property
     def bytes_read(self) -> int:
-        return _traffic(self.reads)
+        bins = {node for stage in self.main.stages for node in initial_bins(stage.node)}
+        return _traffic(self.reads) + sum(node.nbytes for node in bins)
 
     @cached_property
     def bytes_written(self) -> int:
-        return _traffic(self.writes.values())
+        scattered = {stage.node: stage for stage in self.main.stages if stage.is_scattered}
+        touched = (min(volume(x.axes), node.size) if x.is_update else node.size for node, x in scattered.items())
+        in_order = _traffic(element for node, element in self.writes.items() if node not in scattered)
+        return in_order + sum(count * node.dtype.itemsize for count, node in zip(touched, scattered, strict=True))
 
 
 def _traffic(elements: Iterable[Element]) -> int:

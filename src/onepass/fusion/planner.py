@@ -1,7 +1,7 @@
 """From a graph to a plan. The two phases, keeping and merging, are run again if the outcome calls for it."""
 
 import graphlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,11 +13,14 @@ from onepass.fusion.order import memory_order, preferences
 from onepass.fusion.plan import Layouts, Plan
 from onepass.fusion.stage import Stage, volume
 from onepass.fusion.sweeps import kernel_for
-from onepass.fusion.updates import Commit, commits_for, reads_of_destination, reads_only_in_step
+from onepass.fusion.updates import commits_for, reads_destination, reads_only_in_step
 from onepass.ir import build
-from onepass.ir.graph import Graph
+from onepass.ir.graph import Graph, ancestry
 from onepass.ir.index import axes_in, every_position
-from onepass.ir.nodes import Node
+from onepass.ir.nodes import Filter, Node, Scatter
+
+LONGEST_UPDATE = 10**10
+"""In instructions on elements. A kernel that updates an argument cannot be interrupted, so it must not take long."""
 
 
 def plan(graph: Graph, budget: Budget) -> Plan:
@@ -31,14 +34,16 @@ class _Planner:
         self._orders: dict[Node, tuple[int, ...]] = {}
         self._checks = [self._own_buffer(check, ()) for check in graph.checks]
         self._results = [self._own_buffer(result.value, result.order) for result in graph.results]
-        self._commits = {commit.value: commit for update in graph.updates for commit in commits_for(update)}
-        for node in self._commits:
-            self._inherit_origin(node)
+        users = Counter([*graph.roots, *(x for node in ancestry(graph.roots) for x in node.inputs)])
+        self._commits = {commit.value: commit for update in graph.updates for commit in commits_for(update, users)}
+        for node, commit in self._commits.items():
+            self._inherit_origin(node, node if isinstance(commit.value.kind, Scatter) else node.inputs[0])
         self._copies: list[Node] = []
         self._decided: dict[Node, bool] = {}
 
     def plan(self) -> Plan:
         may_recompute = True
+        filters = [node for node in self._results if isinstance(node.kind, Filter)]  # Their memory may run out.
         while True:
             roots = [*self._checks, *self._results, *self._commits]
             context = Context(self._budget, Layouts(dict(self._orders)), frozenset(roots), self._origins)
@@ -47,15 +52,18 @@ class _Planner:
             if unsafe := [s for s in stages if s.is_update and not reads_only_in_step(s, s, context.layouts)]:
                 self._update_through_temporaries(unsafe)
                 continue
-            merger = Merger(stages, self._checks, self._copies, context)
+            merger = Merger(stages, self._checks + filters, self._copies, context)
             if may_recompute and (cheap := _cheaper_to_recompute(merger.groups, context)):
                 self._decided = dict.fromkeys(cheap, False) | self._decided
                 may_recompute = False
                 continue
+            if slow := [stage for group in merger.groups if _is_slow(group) for stage in self._direct_updates(group)]:
+                self._update_through_temporaries(slow)
+                continue
             try:
                 groups = _running_order(merger.groups)
             except graphlib.CycleError as cycle:
-                self._update_through_temporaries([s for group in cycle.args[1] for s in group.nest.stages])
+                self._update_through_temporaries([s for group in cycle.args[1] for s in self._direct_updates(group)])
                 continue
             kernels = []
             for group in groups:
@@ -71,19 +79,32 @@ class _Planner:
         return node
 
     def _copy(self, node: Node) -> Node:
-        return self._inherit_origin(build.view(node, node.shape, every_position(node.shape)))
+        is_filter = isinstance(node.kind, Filter)
+        copy = replace(node) if is_filter else build.view(node, node.shape, every_position(node.shape))
+        return self._inherit_origin(copy, node)
 
-    def _inherit_origin(self, view: Node) -> Node:
-        if origin := self._origins.get(view.inputs[0]):
-            self._origins[view] = origin
-        return view
+    def _inherit_origin(self, node: Node, source: Node) -> Node:
+        if origin := self._origins.get(source):
+            self._origins[node] = origin
+        return node
+
+    def _direct_updates(self, group: Group) -> list[Stage]:
+        return [stage for stage in group.nest.stages if stage.is_update and stage.node not in self._copies]
 
     def _update_through_temporaries(self, stages: Sequence[Stage]) -> None:
-        for node in {stage.node: None for stage in stages if stage.is_update and stage.node not in self._copies}:
-            commit: Commit = self._commits.pop(node)
-            self._decided[node] = True
-            self._copies.append(copy := self._copy(node))
-            self._commits[copy] = replace(commit, value=copy)
+        for node in {stage.node: None for stage in stages}:
+            if isinstance(node.kind, Scatter):  # Its operands are stored, which may be far less than its bins.
+                stored = [self._copy(x) for x in node.inputs[:-1]]
+                copy = self._inherit_origin(replace(node, inputs=(*stored, node.inputs[-1])), node)
+            else:
+                stored, copy = [node], self._copy(node)
+            self._decided |= dict.fromkeys(stored, True)
+            self._copies.append(copy)
+            self._commits[copy] = replace(self._commits.pop(node), value=copy)
+
+
+def _is_slow(group: Group) -> bool:
+    return sum(volume(stage.axes) * stage.cost for stage in group.nest.stages) > LONGEST_UPDATE
 
 
 def _laid_out(stage: Stage, context: Context) -> Stage:
@@ -128,7 +149,7 @@ def _running_order(groups: Sequence[Group]) -> Sequence[Group]:
     rank = {group: place for place, group in enumerate(groups)}
     after: Mapping[Group, set[Group]] = {group: set(group.after) for group in groups}
     for writer, update in updates:
-        readers = (group for group in groups if any(reads_of_destination(update, s) for s in group.nest.stages))
+        readers = (group for group in groups if any(reads_destination(update, s) for s in group.nest.stages))
         after[writer].update(group for group in readers if group is not writer)
     sorter = graphlib.TopologicalSorter({group: sorted(after[group], key=rank.__getitem__) for group in groups})
     sorter.prepare()

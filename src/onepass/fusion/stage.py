@@ -8,10 +8,42 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from onepass.ir.build import broadcast_position, common_shape
-from onepass.ir.index import Axis, Index, Lookup, Position, Within, axes_for, axes_in, substitute, within
+import numpy as np
+
+from onepass.ir.build import broadcast_position, common_shape, scatter_parts
+from onepass.ir.combiners import of_ufunc
+from onepass.ir.index import (
+    ZERO,
+    Axis,
+    Index,
+    Lookup,
+    Position,
+    Within,
+    axes_for,
+    axes_in,
+    flatten,
+    row_major_strides,
+    substitute,
+    within,
+)
 from onepass.ir.memo import cached_property
-from onepass.ir.nodes import Combiner, Const, Gather, Iota, Literal, Map, Node, Reduce, Splice, View
+from onepass.ir.nodes import (
+    Combiner,
+    Combining,
+    Const,
+    Filter,
+    Gather,
+    Iota,
+    Law,
+    Literal,
+    Map,
+    Node,
+    Reduce,
+    Scan,
+    Scatter,
+    Splice,
+    View,
+)
 
 
 class Element(NamedTuple):
@@ -76,6 +108,28 @@ def takes_parameters(node: Node) -> bool:
     return isinstance(node.kind, Const | Iota | Splice)
 
 
+def combined_dimensions(node: Node) -> tuple[int, ...] | None:
+    """Along which dimensions of its operands one element affects another; None if it is computed element by element."""
+    match node.kind:
+        case Reduce(_, dimensions):
+            return dimensions
+        case Scan(_, dimension) | Scatter(_, dimension):
+            return (dimension,)
+        case Filter():
+            return (0,)
+    return None
+
+
+def initial_bins(node: Node) -> list[Node]:
+    """For a scatter: the arrays that its bins start as, or as views of."""
+    bins = scatter_parts(node)[0] if isinstance(node.kind, Scatter) else ()
+    return [array for array in map(viewed, bins) if not needs_no_memory(array)]
+
+
+def viewed(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.kind, View) else node
+
+
 def step_cost(node: Node) -> int:
     """Roughly, vector instructions for each element."""
     match node.kind:
@@ -84,7 +138,13 @@ def step_cost(node: Node) -> int:
         case Splice() | Gather():
             return 3
         case Reduce(combiner):
-            return len(combiner.result) ** 3
+            return max(combiner.cost // len(combiner.result), 1)
+        case Scan(combiner):  # Each field is a stage of its own, and they share the work.
+            return combiner.cost * (1 if combiner.law is Law.SEQUENTIAL else 5) // len(combiner.result) + 2
+        case Scatter():
+            return 24
+        case Filter():
+            return 4
     return 0
 
 
@@ -95,11 +155,11 @@ def volume(axes: Iterable[Axis]) -> int:
 @dataclass(frozen=True, eq=False)
 class Stage:
     element: Element
-    """What it computes, in terms of its axes."""
+    """What it computes, in terms of its axes. Where a scatter or a filter finds a position from data, it has zero."""
     destination: Element
     """Where that goes if it is stored: the same element, or one of an input that is updated."""
     operands: tuple[Element, ...]
-    """What a reduction combines. For any other stage, the element itself."""
+    """What is combined. For a map, the element itself."""
     steps: Mapping[Element, tuple[Element, ...]]
     """The operands of every element that is computed on the way."""
     reads: tuple[Element, ...]
@@ -111,7 +171,19 @@ class Stage:
 
     @property
     def combiner(self) -> Combiner | None:
-        return self.node.kind.combiner if isinstance(self.node.kind, Reduce) else None
+        """None for a map. A filter counts what it keeps."""
+        if isinstance(self.node.kind, Filter):
+            return of_ufunc("add", np.dtype(np.int64))
+        return self.node.kind.combiner if isinstance(self.node.kind, Combining) else None
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the data decides where its elements go, so that none is complete before the kernel is."""
+        return isinstance(self.node.kind, Scatter | Filter)
+
+    @property
+    def sources(self) -> list[Node]:
+        return list(dict.fromkeys([*(read.node for read in self.reads), *initial_bins(self.node)]))
 
     @property
     def is_update(self) -> bool:
@@ -127,8 +199,37 @@ class Stage:
         return axes_in(self.element.position)
 
     @cached_property
-    def reduced(self) -> frozenset[Axis]:
-        return self.axes - self.kept
+    def along(self) -> frozenset[Axis]:
+        """The axes along which it combines."""
+        position = self.operands[0].position
+        return axes_in(position[dimension] for dimension in combined_dimensions(self.node) or ())
+
+    @cached_property
+    def beside(self) -> frozenset[Axis]:
+        """The other axes: each of their steps is independent."""
+        return self.axes - self.along
+
+    @cached_property
+    def sequence(self) -> Index:
+        """How many elements come before this one, if their order matters; otherwise zero."""
+        dimensions, combiner = combined_dimensions(self.node), self.combiner
+        if not (dimensions and combiner) or (
+            combiner.law is Law.COMMUTATIVE and isinstance(self.node.kind, Reduce | Scatter)
+        ):
+            return ZERO
+        node, position = self.operands[0]
+        strides = row_major_strides([node.shape[dimension] for dimension in dimensions])
+        return flatten(tuple(position[dimension] for dimension in dimensions), strides)
+
+    @property
+    def runs_forwards(self) -> bool:
+        """Whether loops over its axes can visit the elements in their order."""
+        return self.sequence.is_affine and all(factor > 0 for _, factor in self.sequence.terms)
+
+    @cached_property
+    def ordered(self) -> tuple[Axis, ...]:
+        """The axes whose loops must nest in this order."""
+        return tuple(sorted(self.sequence.axes, key=self.sequence.coefficient, reverse=True))
 
     @cached_property
     def cost(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from onepass.fusion.axes import are_contiguous, changed, join
 from onepass.fusion.context import Context
-from onepass.fusion.legality import Nest
+from onepass.fusion.legality import Nest, uncut_axes
 from onepass.fusion.plan import Body, Kernel, Phase, Sweep
 from onepass.fusion.stage import Element, Stage
 from onepass.ir.index import Axis
@@ -17,10 +17,10 @@ def kernel_for(nest: Nest, stored: Collection[Node], context: Context) -> Kernel
     nest = _with_contiguous_axes_joined(nest, stored, context)
     main = [stage for stage in nest.stages if stage.combiner or stage.node not in nest.late]
     finish = [stage for stage in nest.stages if stage.node in nest.late]
-    whole_rows = [stage.reduced for stage in main if stage.node not in nest.late]
+    uncut = uncut_axes(nest, context.budget)
     return Kernel(
-        main=_phase({stage: [axis for axis in nest.order if axis in stage.axes] for stage in main}, whole_rows),
-        finish=_phase({stage: [axis for axis in nest.order if axis in stage.kept] for stage in finish}, []),
+        main=_phase({stage: [axis for axis in nest.order if axis in stage.axes] for stage in main}, uncut),
+        finish=_phase({stage: [axis for axis in nest.order if axis in stage.kept] for stage in finish}, ()),
         memory_order=nest.memory_order,
         short=frozenset(nest.memory_order) - set(nest.order),
         reads=tuple(_reads(nest)),
@@ -47,11 +47,11 @@ def _with_contiguous_axes_joined(nest: Nest, stored: Collection[Node], context: 
     return nest
 
 
-def _phase(paths: Mapping[Stage, Sequence[Axis]], uncut: Sequence[frozenset[Axis]]) -> Phase:
+def _phase(paths: Mapping[Stage, Sequence[Axis]], uncut: Collection[Axis]) -> Phase:
     body = inner = _body(paths)
     rows = []
-    while len(inner) == 1 and isinstance(sweep := inner[0], Sweep) and not any(sweep.axis in axes for axes in uncut):
-        rows.append(sweep.axis)
+    while len(inner) == 1 and isinstance(sweep := inner[0], Sweep):
+        rows += [] if sweep.axis in uncut else [sweep.axis]
         inner = sweep.body
     return Phase(tuple(rows), body)
 

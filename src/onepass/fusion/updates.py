@@ -1,12 +1,14 @@
 """Writing to the caller's arrays: which regions, and when that is safe."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onepass.fusion.plan import Layouts
-from onepass.fusion.stage import Element, Stage
+from onepass.fusion.stage import Element, Stage, initial_bins
 from onepass.ir import build
 from onepass.ir.graph import Update
-from onepass.ir.nodes import Node, Splice
+from onepass.ir.index import Position
+from onepass.ir.nodes import Node, Scatter, Splice
 
 MOST_REGIONS = 8
 
@@ -24,33 +26,43 @@ class Commit:
         return Element(self.target, tuple(index * span.step + span.start for index, span in position))
 
 
-def commits_for(update: Update) -> list[Commit]:
-    """Only the regions that were assigned to, if that is less work than the whole."""
+def commits_for(update: Update, users: Mapping[Node, int]) -> list[Commit]:
+    """Only the regions or the elements that were assigned to, if that is less work than the whole."""
+    whole = tuple(range(extent) for extent in update.target.shape)
+    is_scatter = isinstance(update.value.kind, Scatter) and build.scatter_parts(update.value)[0] == (update.target,)
+    if is_scatter and users[update.value] == 1:
+        return [Commit(update.target, whole, update.value)]
     regions, base = {}, update.value
     while isinstance(base.kind, Splice):
         regions[base.kind.region], base = base.inputs[1].size, base.inputs[0]
     if base is not update.target or len(regions) > MOST_REGIONS or sum(regions.values()) >= base.size:
-        regions = {tuple(range(extent) for extent in base.shape): base.size}
+        regions = {whole: base.size}
     return [Commit(update.target, region, build.select(update.value, region)) for region in regions]
 
 
-def reads_of_destination(update: Stage, reader: Stage) -> list[Element]:
-    """The reads that may see what `update` overwrites."""
-    target, written = update.destination
-    return [
-        read
-        for read in reader.reads
-        if read.node is target
-        and all(
-            mine.bounds[0] <= theirs.bounds[1] and theirs.bounds[0] <= mine.bounds[1]
-            for mine, theirs in zip(written, read.position, strict=True)
-        )
-    ]
+def reads_destination(update: Stage, reader: Stage) -> bool:
+    """Whether a stage may see what `update` overwrites."""
+    return _starts_from(update, reader) or bool(_overlapping_reads(update, reader))
 
 
 def reads_only_in_step(update: Stage, reader: Stage, layouts: Layouts) -> bool:
     """Whether one sweep can hold both: each element is read just once, at the step that overwrites it."""
     address = layouts.address(update.destination)
-    return all(
-        reader.axes == update.axes and layouts.address(read) == address for read in reads_of_destination(update, reader)
+    return not _starts_from(update, reader) and all(
+        not update.is_scattered and reader.axes == update.axes and layouts.address(read) == address
+        for read in _overlapping_reads(update, reader)
     )
+
+
+def _starts_from(update: Stage, reader: Stage) -> bool:
+    return reader is not update and update.destination.node in initial_bins(reader.node)
+
+
+def _overlapping_reads(update: Stage, reader: Stage) -> list[Element]:
+    target, written = update.destination
+
+    def overlaps(position: Position) -> bool:
+        pairs = ((mine.bounds, theirs.bounds) for mine, theirs in zip(written, position, strict=True))
+        return update.is_scattered or all(mine[0] <= theirs[1] and theirs[0] <= mine[1] for mine, theirs in pairs)
+
+    return [read for read in reader.reads if read.node is target and overlaps(read.position)]

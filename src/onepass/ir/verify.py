@@ -91,18 +91,18 @@ def _node_faults(node: Node) -> Iterator[str]:
             yield from _combining_faults(combiner, node.inputs, [dimension])
             yield from _mismatch(node, build.scan(combiner, node.inputs, dimension, field))
         case Scatter(combiner, dimension, field), [_, _, _, *_]:
-            bins, indices, values = build.scatter_parts(node)
+            bins, places, values = build.scatter_parts(node)
             yield from _combining_faults(combiner, values, [dimension])
-            if not indices or any((index.dtype, index.shape) != ("int64", values[0].shape) for index in indices):
+            if not places or any(index.dtype != "int64" or index.shape != values[0].shape for index in places):
                 yield "unfit dtype or shape for an index"
             if [(x.dtype, x.shape) for x in bins] != [(x.dtype, node.shape) for x in combiner.identity]:
                 yield f"unfit bins for {combiner.name}"
-            if build.scatter(combiner, bins, indices, values, dimension, field).inputs != node.inputs:
+            if build.scatter(combiner, bins, places, values, dimension, field).inputs != node.inputs:
                 yield f"{values[0]} does not fit its bins"
-        case Filter(), [values, mask]:
-            if len(values.shape) != 1 or (mask.dtype, mask.shape) != ("bool", values.shape):
+        case Filter(), [vector, mask]:
+            if len(vector.shape) != 1 or mask.dtype.kind != "b" or mask.shape != vector.shape:
                 yield "needs a vector and a mask of its length"
-            yield from _mismatch(node, values)
+            yield from _mismatch(node, vector)
         case _:
             yield f"cannot have {len(node.inputs)} inputs"
 

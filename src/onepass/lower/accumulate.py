@@ -1,8 +1,8 @@
-"""The running state of a reduction."""
+"""The running state of a reduction or a scan."""
 
 from collections.abc import Sequence
 
-from onepass.ir.combiners import combine
+from onepass.ir.combiners import combine, of_ufunc
 from onepass.ir.nodes import Combiner, Literal
 from onepass.lower import ssa
 from onepass.lower.ssa import Tile
@@ -22,16 +22,18 @@ def combined(writer: Writer, combiner: Combiner, left: Sequence[Tile], right: Se
 
 
 def is_float_sum(combiner: Combiner) -> bool:
-    return combiner.name == "add" and combiner.identity[0].dtype.kind == "f"
+    return combiner is of_ufunc("add", combiner.identity[0].dtype) and combiner.identity[0].dtype.kind == "f"
 
 
 class Accumulator:
-    def __init__(self, writer: Writer, combiner: Combiner, axes: Sequence[int]) -> None:
+    def __init__(self, writer: Writer, combiner: Combiner, axes: Sequence[int], initial: Sequence[Tile] = ()) -> None:
         self._writer, self._combiner = writer, combiner
-        self._fields = [writer.declare(value, axes) for value in identity(writer, combiner)]
+        self._fields = [writer.declare(value, axes) for value in initial or identity(writer, combiner)]
 
     def add(self, values: Sequence[Tile]) -> None:
-        totals = combined(self._writer, self._combiner, self.total(), values)
+        self.set(combined(self._writer, self._combiner, self.total(), values))
+
+    def set(self, totals: Sequence[Tile]) -> None:
         for field, total in zip(self._fields, totals, strict=True):
             self._writer.add(ssa.Assign(field, total))
 

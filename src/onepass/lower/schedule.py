@@ -15,6 +15,8 @@ from onepass.lower.ssa import TileAxis
 
 SLABS = Axis(-1, 1 << 62)
 """The axis along which a finish phase meets the chunks' partial results. A schedule may tile it like any other."""
+FEW_BINS = 1024
+"""So many are cheap to copy and combine, however little is scattered into them."""
 WIDE_INDEX = np.dtype(np.int64)
 
 
@@ -36,6 +38,10 @@ class Schedule:
     """The dtype of sizes and offsets."""
     warps: int = 1
     """How many groups of threads share each tile."""
+    owners: Axis | None = None
+    """An extra axis of chunks. Each does all the work, but scatters only into its own share of the bins."""
+    private_bins: frozenset[Stage] = frozenset()
+    """Scatters that give each chunk bins of its own, to be combined afterwards."""
 
     def step(self, axis: Axis) -> int:
         return self.tiles[axis].size if axis in self.tiles else 1
@@ -44,8 +50,8 @@ class Schedule:
         return -(-axis.extent // self.chunk[axis])
 
     def slabs(self, stage: Stage) -> int:
-        """How many partial results each element of a reduction has."""
-        return math.prod(self.chunks_along(axis) for axis in self.chunk if axis in stage.reduced)
+        """How many partial results each of its totals has."""
+        return math.prod(self.chunks_along(axis) for axis in self.chunk if axis in stage.along)
 
 
 def widest_item(stage: Stage) -> int:

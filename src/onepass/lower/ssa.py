@@ -129,6 +129,51 @@ class ReduceLanes:
 
 
 @dataclass(frozen=True, slots=True)
+class ScanLanes:
+    """Running totals along an axis. Those of non-negative terms must not decrease, whatever the rounding."""
+
+    results: tuple[Tile, ...]
+    combiner: Combiner
+    operands: tuple[Tile, ...]
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class LastLane:
+    result: Tile
+    axis: int
+    operand: Tile
+
+
+@dataclass(frozen=True, slots=True)
+class CountLanes:
+    """How many lanes of a mask with at most one axis are true."""
+
+    result: Tile
+    mask: Tile
+
+
+@dataclass(frozen=True, slots=True)
+class Compress:
+    """Store the lanes where the mask is true side by side, in order, from a scalar address."""
+
+    address: Address
+    value: Tile
+    mask: Tile
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """For each lane of `axes` in turn where the masks hold, combine its values into memory: one address a field."""
+
+    addresses: tuple[Address, ...]
+    combiner: Combiner
+    values: tuple[Tile, ...]
+    masks: tuple[Tile, ...]
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Declare:
     """An accumulator, the one thing that changes. Only Read and Assign name it."""
 
@@ -185,6 +230,11 @@ Instruction: TypeAlias = (
     | Load
     | Store
     | ReduceLanes
+    | ScanLanes
+    | LastLane
+    | CountLanes
+    | Compress
+    | Scatter
     | Declare
     | Read
     | Assign

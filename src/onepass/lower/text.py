@@ -38,6 +38,16 @@ def _lines(instruction: ssa.Instruction) -> Iterable[str]:
         case ssa.ReduceLanes(results, combiner, operands, axes):
             along = _listed(f"t{axis}" for axis in axes)
             return [f"{_listed(map(_typed, results))} = reduce {combiner.name}({_listed(operands)}) along {along}"]
+        case ssa.ScanLanes(results, combiner, operands, axis):
+            return [f"{_listed(map(_typed, results))} = scan {combiner.name}({_listed(operands)}) along t{axis}"]
+        case ssa.LastLane(result, axis, operand):
+            return [f"{_typed(result)} = last {operand} along t{axis}"]
+        case ssa.CountLanes(result, mask):
+            return [f"{_typed(result)} = count {mask}"]
+        case ssa.Compress(address, value, mask):
+            return [f"{_address(address)}... = {value}[{mask}]"]
+        case ssa.Scatter(addresses, combiner, values, masks):
+            return [f"scatter {combiner.name}({_listed(map(_address, addresses))}; {_listed(values)}){_masked(masks)}"]
         case ssa.Declare(accumulator, value):
             return [f"accumulator {_typed(accumulator)} := {value}"]
         case ssa.Read(result, accumulator):

@@ -99,6 +99,16 @@ class Writer:
         self.add(ssa.ReduceLanes(results, combiner, tuple(operands), axes))
         return results
 
+    def scan_lanes(self, combiner: Combiner, operands: Sequence[Tile], axis: int) -> Sequence[Tile]:
+        results = tuple(self._new(operand.dtype, _axes(operands) | {axis}) for operand in operands)
+        self.add(ssa.ScanLanes(results, combiner, tuple(operands), axis))
+        return results
+
+    def last_lane(self, operand: Tile, axis: int) -> Tile:
+        if axis not in operand.axes:
+            return operand
+        return self.pure(ssa.LastLane, operand.dtype, set(operand.axes) - {axis}, axis, operand)
+
     @contextmanager
     def loop(self, start: Tile, stop: Tile, step: int, axis: int | None = None) -> Iterator[tuple[Tile, Tile | None]]:
         """Gives the index, and the mask if the loop runs along a tile axis."""

@@ -39,7 +39,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         plan = plan_for(share(step.graph), target)
         names = dict(_array_names(plan, step))
         for kernel in plan.kernels:
-            routines = [launch.routine for launch in lower(kernel, plan.layouts, target.schedule)]
+            routines = [launch.routine for launch in lower(kernel, plan.layouts, target)]
             steps.append(_kernel_report(kernel, plan, names, routines, texts))
         refusals += plan.refusals
         temporary_bytes += sum(node.nbytes for node in plan.temporaries)

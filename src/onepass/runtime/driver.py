@@ -1,13 +1,13 @@
 """Writes the Python function that runs a plan: allocate, launch, free, and nothing else."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
 
 from onepass.fusion.plan import Kernel, Plan
-from onepass.ir.nodes import Node
-from onepass.lower.lowering import Launch
+from onepass.ir.nodes import DType, Node
+from onepass.lower.phase import Launch
 from onepass.runtime.device import Run, Target
 
 
@@ -23,6 +23,8 @@ def driver(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], target: Target
     for array in list(arrays)[len(plan.inputs) :]:
         order = plan.layouts.orders.get(array, range(len(array.shape)))
         scope[f"new_{names[array]}"] = target.allocator(array.shape, array.dtype, order)
+    for counted in (counted for _, launch in launches for counted in launch.counted):
+        scope[f"new_{names[counted.array]}"] = partial(_vector, target, counted.array.dtype)
     lines = [
         f"def bind({', '.join(f'launch{number}' for number in range(len(launches)))}):",
         f"    def run({', '.join(names[array] for array in plan.inputs)}):",
@@ -40,6 +42,10 @@ def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: di
     first_update = next((number for number, (kernel, _) in enumerate(launches) if kernel.updates_inputs), None)
     allocated, lasting = set(plan.inputs), {*plan.inputs, *plan.results}
     for number, (_, launch) in enumerate(launches):
+        for counted in launch.counted:
+            name = names[counted.array]
+            yield f"{name} = new_{name}(int({names[counted.counts]}[{counted.position}]))"
+            allocated.add(counted.array)
         # Once an input has been updated, nothing may fail.
         for _, later in launches[number:] if number == first_update else [launches[number]]:
             yield from (f"{names[array]} = new_{names[array]}()" for array in later.buffers if array not in allocated)
@@ -50,6 +56,10 @@ def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: di
                 yield f"if is_set({names[array]}): raise CheckFailed"
             if last_use[array] == number < len(launches) - 1 and array not in lasting:
                 yield f"del {names[array]}"
+
+
+def _vector(target: Target, dtype: DType, length: int) -> Any:
+    return target.allocator((length,), dtype, (0,))()
 
 
 @lru_cache(256)

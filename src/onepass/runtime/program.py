@@ -51,7 +51,11 @@ class _Template:
         counts["plans"] += 1
         self._target = target = target_for(settings, device)
         planned = plan_for(shared, target)
-        launches = [(kernel, x) for kernel in planned.kernels for x in lower(kernel, planned.layouts, target.schedule)]
+        launches = [(kernel, x) for kernel in planned.kernels for x in lower(kernel, planned.layouts, target)]
+        for _, launch in launches:
+            if not launch.chunks:
+                target.compile(launch, True)
+        launches = [(kernel, launch) for kernel, launch in launches if launch.chunks]
         slots = {constant: slot for slot, constant in enumerate(shared.constants)}
         self._seconds = LAUNCH_SECONDS * len(launches) + sum(map(target.seconds, planned.kernels))
         self._bind = driver(planned, launches, target)

@@ -1,17 +1,15 @@
 """Prints a routine of tile SSA as LLVM IR, with explicit vectors."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
+from onepass.backends.cpu import lanes as across
 from onepass.backends.cpu.builder import Function, Pointer, Variable, module_text
 from onepass.backends.cpu.machine import Processor
 from onepass.backends.cpu.memory import Access
 from onepass.backends.cpu.tiles import Place, Tiles
 from onepass.formulas.value import Value
-from onepass.ir.combiners import combine
-from onepass.ir.nodes import Combiner
 from onepass.lower import ssa
 
 ENTRY = "phase"
@@ -86,6 +84,22 @@ class _Printer:
                     self._assign(accumulator, place, tiles.get(value, place, tiles.lanes(accumulator.axes)))
             case ssa.ReduceLanes():
                 self._reduce(instruction)
+            case ssa.ScanLanes(results, combiner, operands):
+                axes = results[0].axes
+                for place in tiles.places(axes):
+                    fields = [tiles.get(operand, place, tiles.lanes(axes)) for operand in operands]
+                    for result, field in zip(results, across.scan(function, combiner, fields), strict=True):
+                        tiles.set(result, place, field)
+            case ssa.LastLane(result, axis, operand):
+                for place in tiles.places(result.axes):
+                    tiles.set(result, place, tiles.slice(tiles.get(operand, place), tiles.sizes[axis] - 1, 1))
+            case ssa.CountLanes(result, mask):
+                tiles.set(result, {}, across.count(function, tiles.get(mask)))
+            case ssa.Compress(address, value, mask):
+                first = function.advance(self._pointers[address.buffer], tiles.get(address.offset), value.dtype)
+                across.compress(function, first, tiles.get(value, lanes=tiles.lanes(mask.axes)), tiles.get(mask))
+            case ssa.Scatter():
+                self._scatter(instruction)
             case ssa.Loop():
                 self._loop(instruction)
             case ssa.Overlay():
@@ -124,13 +138,24 @@ class _Printer:
             ]
             total, *rest = terms
             for term in rest:
-                total = _combined(combiner, total, term)
-            while (half := total[0].lanes // 2) >= tiles.lanes(kept):
-                total = _combined(
-                    combiner, *([tiles.slice(field, first, half) for field in total] for first in (0, half))
-                )
+                total = across.combined(combiner, total, term)
+            total = [*across.reduce(self._function, combiner, total, tiles.lanes(kept))]
             for result, field in zip(instruction.results, total, strict=True):
                 tiles.set(result, place, field)
+
+    def _scatter(self, scatter: ssa.Scatter) -> None:
+        tiles, combiner = self._tiles, scatter.combiner
+        accesses = [self._access(address, scatter.masks, scatter.axes) for address in scatter.addresses]
+        for place in accesses[0].places:
+            values = [tiles.get(value, place, accesses[0].lanes) for value in scatter.values]
+            if accesses[0].is_contiguous:  # Then the lanes cannot collide.
+                rows = [access.only(place) for access in accesses]
+                old = [row.load(value.dtype)[0] for row, value in zip(rows, values, strict=True)]
+                for row, field in zip(rows, across.combined(combiner, old, values), strict=True):
+                    row.store([field], None)
+            else:
+                targets = [access.lane_offsets(place) for access in accesses]
+                across.scatter(self._function, combiner, targets, values, accesses[0].mask(place))
 
     def _loop(self, loop: ssa.Loop) -> None:
         """Whole tiles need no mask. What is left takes the narrowest steps that the axis allows."""
@@ -175,8 +200,3 @@ class _Printer:
                 )
         for place, result in zip(places, results, strict=True):
             tiles.set(overlay.result, place, result.get())
-
-
-def _combined(combiner: Combiner, left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
-    constant = partial(left[0].emitter.constant, lanes=left[0].lanes)
-    return combine(combiner, left, right, lambda operator, operands: operator.formula(*operands), constant)

@@ -21,7 +21,7 @@ def load(function: Function, start: Pointer, offsets: Value | None, mask: Value,
         name = _intrinsic("load" if offsets is None else "gather", zero)
         arguments = [_pointers(function, start, offsets, dtype), "i32 1", typed(mask), typed(zero)]
         return function.value(function.call_text(name, llvm_type(dtype, mask.lanes), arguments), dtype, mask.lanes)
-    lanes = _spilled(function, zero)
+    lanes = spilled(function, zero)
     _for_active_lanes(function, start, offsets, mask, lanes, dtype, lambda far, near: (far, near))
     return function.load(lanes, dtype, mask.lanes)
 
@@ -32,7 +32,7 @@ def store(function: Function, start: Pointer, offsets: Value | None, mask: Value
         arguments = [typed(value), _pointers(function, start, offsets, value.dtype), "i32 1", typed(mask)]
         function.emit(function.call_text(name, "void", arguments))
     else:
-        lanes = _spilled(function, value)
+        lanes = spilled(function, value)
         _for_active_lanes(function, start, offsets, mask, lanes, value.dtype, lambda far, near: (near, far))
 
 
@@ -55,7 +55,7 @@ def _pointers(function: Function, start: Pointer, offsets: Value | None, dtype: 
     return f"<{offsets.lanes} x ptr> {function.advance(start, offsets, dtype).text}"
 
 
-def _spilled(function: Function, value: Value) -> Pointer:
+def spilled(function: Function, value: Value) -> Pointer:
     room = function.allocate(llvm_type(value.dtype, value.lanes))
     function.store(room, value)
     return room
@@ -79,8 +79,8 @@ def _for_active_lanes(
     if mask.lanes == 1:
         function.branch(mask, lambda: copy(start, lanes))
         return
-    flags = _spilled(function, mask.astype(np.uint8))
-    table = None if offsets is None else _spilled(function, offsets)
+    flags = spilled(function, mask.astype(np.uint8))
+    table = None if offsets is None else spilled(function, offsets)
     with function.count(function.constant(0, np.int64), function.constant(mask.lanes, np.int64)) as lane:
         offset = lane if table is None else function.load(function.advance(table, lane, np.int64), np.int64)
         is_active = function.load(function.advance(flags, lane, np.uint8), np.uint8).astype(bool)

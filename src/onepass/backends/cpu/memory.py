@@ -1,5 +1,6 @@
 """Loads and stores of tiles. Contiguous, interleaved and transposed ones use whole vectors; the rest gather."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -32,7 +33,7 @@ class Access:
         self._vector = tiles.vector_axis(axes)
         self._is_regular = self._vector not in address.offset.axes
         self._stride = 1 if self._vector is None else self._strides.get(self._vector, 0)
-        self._is_contiguous = self._is_regular and self._stride in (1, -1)
+        self.is_contiguous = self._is_regular and self._stride in (1, -1)
 
     def load(self, dtype: DType) -> list[Value]:
         if not self._has_quick_way():
@@ -64,9 +65,21 @@ class Access:
                 whole, lambda: self._store_whole(values, streaming), lambda: self._store_masked(values)
             )
 
+    def only(self, place: Place) -> "Access":
+        row = copy.copy(self)
+        row.places = [place]
+        return row
+
+    def lane_offsets(self, place: Place) -> tuple[Pointer, Value]:
+        function = self._function
+        offsets = function.vector(range(self.lanes), np.int64) * function.splat(self._number(self._stride), self.lanes)
+        if not self._is_regular:
+            offsets += self._tiles.get(self._address.offset, place)
+        return self._pointer(place), offsets
+
     def _has_quick_way(self) -> bool:
         """Whether a tile with every lane active is better off with code of its own."""
-        if self._is_contiguous:
+        if self.is_contiguous:
             return not self._masks or (self.lanes > 1 and not self._function.processor.has("avx512bw"))
         return self._is_interleaved() or self._transposed_axis() is not None
 
@@ -74,7 +87,7 @@ class Access:
 
     def _load_whole(self) -> list[Value]:
         function, tiles, lanes = self._function, self._tiles, self.lanes
-        if self._is_contiguous:
+        if self.is_contiguous:
             return [self._ordered(function.load(self._start(place), self._dtype, lanes)) for place in self.places]
         values: dict[int, Value] = {}
         if self._is_interleaved():
@@ -91,7 +104,7 @@ class Access:
 
     def _store_whole(self, values: Sequence[Value], streaming: Value | None) -> None:
         function, tiles = self._function, self._tiles
-        if self._is_contiguous:
+        if self.is_contiguous:
             for place, value in zip(self.places, values, strict=True):
                 self._store_vector(self._start(place), self._ordered(value), streaming)
         elif self._is_interleaved():
@@ -171,7 +184,7 @@ class Access:
     # Some lanes may be inactive.
 
     def _load_masked(self) -> list[Value]:
-        if self._is_contiguous and self.lanes > 1:  # Masked loads do not train every processor's own prefetcher.
+        if self.is_contiguous and self.lanes > 1:  # Masked loads do not train every processor's own prefetcher.
             for place, line in itertools.product(self.places, range(0, self.lanes * self._dtype.itemsize, CACHE_LINE)):
                 distance = line + (PREFETCH_BYTES if self._stride == 1 else -PREFETCH_BYTES)
                 self._function.prefetch(self._function.advance(self._start(place), distance, np.uint8))
@@ -183,20 +196,16 @@ class Access:
 
     def _target(self, place: Place) -> tuple[Pointer, Value | None, Value]:
         """A pointer, each lane's offset from it unless they are consecutive, and the mask."""
-        function = self._function
-        if self._is_contiguous:
-            return self._start(place), None, self._ordered(self._mask(place))
-        offsets = function.vector(range(self.lanes), np.int64) * function.splat(self._number(self._stride), self.lanes)
-        if not self._is_regular:
-            offsets += self._tiles.get(self._address.offset, place)
-        return self._pointer(place), offsets, self._mask(place)
+        if self.is_contiguous:
+            return self._start(place), None, self._ordered(self.mask(place))
+        return *self.lane_offsets(place), self.mask(place)
 
-    def _mask(self, place: Place) -> Value:
+    def mask(self, place: Place) -> Value:
         masks = [self._tiles.get(mask, place, self.lanes) for mask in self._masks]
         return reduce(Value.__and__, masks) if masks else self._function.constant(True, bool, self.lanes)
 
     def _is_whole(self) -> Value:
-        return ~self._function.any(~reduce(Value.__and__, map(self._mask, self.places)))
+        return ~self._function.any(~reduce(Value.__and__, map(self.mask, self.places)))
 
     # Addresses
 
@@ -223,7 +232,7 @@ class Access:
 
     def _ordered(self, value: Value) -> Value:
         """Between the order of lanes and that of memory."""
-        is_reversed = self._is_contiguous and self._stride == -1
+        is_reversed = self.is_contiguous and self._stride == -1
         return self._function.shuffle(value, value, range(self.lanes)[::-1]) if is_reversed else value
 
 

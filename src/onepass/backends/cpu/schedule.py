@@ -12,7 +12,8 @@ from onepass.fusion.legality import MOST_UNROLLED
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage, step_cost, volume
 from onepass.ir.index import Axis, axes_in
-from onepass.lower.schedule import Schedule, transposed_axis, widest_item
+from onepass.ir.nodes import Law, Reduce, Scan, Scatter
+from onepass.lower.schedule import FEW_BINS, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import TileAxis
 
 MOST_LANES = 128
@@ -27,12 +28,16 @@ COLUMN_STRIP, COLUMN_ROWS = 4096, 256
 """A chunk of a reduction down columns: its partial results stay in cache, and are few beside its input."""
 TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 64
 STREAMING_BYTES = 24 << 20
+VALUES_FOR_A_PRIVATE_BIN, MOST_PRIVATE_SETS = 8, 64
+CACHED_BYTES = 2 << 20
+OWNERS, MOST_OWNERS = -2, 8
+"""Bins too many for the cache are shared out: threads then repeat the arithmetic, but overlap the cache misses."""
 
 
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processor, threads: int) -> Schedule:
     paths = {stage: [sweep.axis for sweep in sweeps] for stage, sweeps in placed(phase.body)}
     tiles = {axis: TileAxis(axis.extent, 1) for axis in kernel.memory_order if axis in kernel.short}
-    transposed = None
+    transposed, ordered = None, {axis for stage in paths for axis in stage.ordered}
     for axis in _vector_axes(kernel, paths):
         stages = [stage for stage, path in paths.items() if axis in path]
         lanes = processor.vector_bytes // max(map(widest_item, stages))
@@ -44,16 +49,24 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
                 (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
             )
             copies = size * max(volume(stage.axes & kernel.short) for stage in stages)
-            if other and other not in tiles and size * cost <= MOST_TILE_COST and copies <= MOST_UNROLLED:
+            if other and other not in {*tiles, *ordered} and size * cost <= MOST_TILE_COST and copies <= MOST_UNROLLED:
                 tiles[other], rows, transposed = TileAxis(size, 1), size, across
         is_single = rows > 1 or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
         unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
         tiles[axis] = TileAxis(min(unroll * lanes, MOST_LANES), lanes)
 
     chunk = _chunk(kernel, phase, tiles, transposed)
+    scatters = [stage for stage in paths if isinstance(stage.node.kind, Scatter)]
+    private = frozenset(stage for stage in scatters if _wants_private_bins(stage, chunk))
+    owners = None
+    if scatters and not private and all(stage in scatters or _is_scalar_total(stage) for stage in paths):
+        is_alone = all(length == axis.extent for axis, length in chunk.items())
+        pays = is_alone and all(stage.node.nbytes > CACHED_BYTES and not stage.beside for stage in scatters)
+        owners = Axis(OWNERS, min(threads, MOST_OWNERS) if pays and seconds(kernel) > 4 * CHUNK_SECONDS else 1)
+        chunk[owners] = 1
     chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
     streaming = phase is kernel.main and kernel.bytes_read + kernel.bytes_written > STREAMING_BYTES
-    return Schedule(tiles, chunk, min(threads, chunks), streaming)
+    return Schedule(tiles, chunk, min(threads, chunks), streaming, owners=owners, private_bins=private)
 
 
 def seconds(kernel: Kernel) -> float:
@@ -62,12 +75,37 @@ def seconds(kernel: Kernel) -> float:
     return max(instructions * 0.25e-9, (kernel.bytes_read + kernel.bytes_written) / 60e9)
 
 
+def _is_fold(stage: Stage) -> bool:
+    return isinstance(stage.node.kind, Scan) and stage.node.kind.combiner.law is Law.SEQUENTIAL
+
+
+def _is_scalar_total(stage: Stage) -> bool:
+    """Such as an index check, which comes out the same however many chunks repeat it."""
+    return isinstance(stage.node.kind, Reduce) and not stage.beside
+
+
+def _wants_private_bins(stage: Stage, chunk: Mapping[Axis, int]) -> bool:
+    assert stage.combiner
+    is_cut = any(chunk.get(axis, axis.extent) < axis.extent for axis in stage.along)
+    is_tuple = len(stage.combiner.identity) > 1
+    return stage.combiner.law is Law.COMMUTATIVE and (is_cut or is_tuple or stage.node.size <= FEW_BINS)
+
+
+def _least_for_a_slab(stage: Stage) -> int:
+    """How many steps along its own axes repay a chunk's partial results."""
+    if isinstance(stage.node.kind, Scatter):
+        bins = stage.node.size // volume(stage.beside)
+        return max(VALUES_FOR_A_PRIVATE_BIN * bins, volume(stage.along) // MOST_PRIVATE_SETS)
+    return COLUMN_ROWS if stage.beside else 1
+
+
 def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[Axis]:
     """The fastest in memory, of which no two are in one nest of loops."""
     chosen: list[Axis] = []
+    stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
     for axis in reversed(kernel.memory_order):
         around = [path for path in paths.values() if axis in path]
-        if around and not any(other in path for other in chosen for path in around):
+        if around and axis not in stepwise and not any(other in path for other in chosen for path in around):
             chosen.append(axis)
     return chosen
 
@@ -92,13 +130,13 @@ def _chunk(kernel: Kernel, phase: Phase, tiles: Mapping[Axis, TileAxis], transpo
     if transposed and transposed in rows[:-1]:
         least[transposed] = min(transposed.extent, TRANSPOSED_BLOCK_ROWS)
         least[rows[-1]] = most[rows[-1]] = min(rows[-1].extent, TRANSPOSED_STRIP)
-    for stage in kernel.finish.stages if phase is kernel.main else ():
-        if stage.node.size > 1 and (reduced := [axis for axis in rows if axis in stage.reduced]):
-            whole = volume(stage.reduced) // volume(reduced)
-            for axis in reversed(reduced):
-                least[axis] = max(least[axis], min(axis.extent, COLUMN_ROWS // whole))
+    for stage in phase.stages if phase is kernel.main else ():
+        if cut := [axis for axis in rows if axis in stage.along]:
+            whole = volume(stage.along) // volume(cut)
+            for axis in reversed(cut):
+                least[axis] = max(least[axis], min(axis.extent, _least_for_a_slab(stage) // whole))
                 whole *= least[axis]
-            if rows[-1] in stage.kept:
+            if rows[-1] in stage.beside:
                 most[rows[-1]] = min(most[rows[-1]], COLUMN_STRIP)
 
     chunk = {}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from onepass.backends.cpu.builder import Function
+from onepass.backends.cpu.lanes import part
 from onepass.formulas.value import Value
 from onepass.lower.ssa import Tile, TileAxis
 
@@ -44,7 +45,7 @@ class Tiles:
         self._values[self.key(tile, place)] = value
 
     def slice(self, value: Value, start: int, count: int) -> Value:
-        return value if count == value.lanes else self.function.shuffle(value, value, range(start, start + count))
+        return part(self.function, value, start, count)
 
     def join(self, vectors: Sequence[Value]) -> Value:
         """End to end, with the last repeated up to a power of two."""

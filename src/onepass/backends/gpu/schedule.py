@@ -51,7 +51,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     split: set[Axis] = set()
     main = None if phase is kernel.main else schedule(kernel, kernel.main, layouts)
     if main is None:
-        split = {axis for stage in kernel.finish.stages for axis in stage.reduced if axis in phase.rows}
+        split = {axis for stage in kernel.finish.stages for axis in stage.along if axis in phase.rows}
     elif max(map(main.slabs, phase.stages)) > FEW_SLABS:
         tiling.grow(SLABS, WARP if any(stage.kept for stage in phase.stages) else block, block)
     loops = _tile_loops(tiling, kernel, phase, layouts, block, split)
@@ -153,5 +153,5 @@ def _working_space(kernel: Kernel, sizes: Mapping[Axis, int], chunk: Mapping[Axi
     for stage in kernel.stages:
         if stage.combiner:
             padded = math.prod(-(-axis.extent // sizes.get(axis, 1)) * sizes.get(axis, 1) for axis in stage.kept)
-            slabs = math.prod(-(-axis.extent // chunk[axis]) for axis in chunk if axis in stage.reduced)
+            slabs = math.prod(-(-axis.extent // chunk[axis]) for axis in chunk if axis in stage.along)
             yield padded * slabs + (chunks + 1) * SCRATCH_ALIGNMENT

@@ -1,0 +1,210 @@
+"""Lowers one phase: its sweeps, its maps, and the ways in which a value reaches its users."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
+from onepass.fusion.stage import Element, Stage
+from onepass.ir.index import Axis
+from onepass.ir.nodes import Combiner, Combining, Node
+from onepass.lower import ssa
+from onepass.lower.accumulate import BLOCK_STEPS, identity
+from onepass.lower.elements import Elements
+from onepass.lower.schedule import Schedule
+from onepass.lower.scratch import plan_scratch
+from onepass.lower.space import Space
+from onepass.lower.ssa import Address, Tile
+from onepass.lower.writer import Writer
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """A vector whose length is known only once element `position` of `counts` has been computed."""
+
+    array: Node
+    counts: Node
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A routine, with all that it needs to run."""
+
+    routine: ssa.Routine
+    buffers: tuple[Node, ...]
+    """The plan's arrays, and working space that only this kernel uses."""
+    arguments: tuple[int | Node, ...]
+    chunks: int
+    """Zero if only larger arrays need this routine. It is compiled all the same, so that they compile nothing."""
+    workers: int
+    counted: tuple[Counted, ...] = ()
+
+
+class Member:
+    """Stages that combine elements, and differ only in the field that they take. The phase tells it where it is."""
+
+    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage]) -> None:
+        assert stages[0].combiner
+        self.phase, self.stages, self.stage, self.combiner = phase, stages, stages[0], stages[0].combiner
+        self.writer, self.space = phase.writer, phase.space
+        self.path = [sweep.axis for sweep in phase.sweeps[self.stage]]
+        self.depth = max((depth for depth, axis in enumerate(self.path, 1) if axis in self.stage.beside), default=0)
+        """How many loops are outside the innermost run of those that it combines along."""
+        self.sums_in_blocks = False
+
+    def start_chunk(self) -> None: ...
+
+    def start(self) -> None:
+        """Before the innermost run of loops that it combines along, which may be empty."""
+
+    def start_block(self) -> None: ...
+
+    def step(self) -> None: ...
+
+    def end_block(self) -> None: ...
+
+    def end(self) -> None: ...
+
+    def operands(self) -> list[Tile]:
+        return [self.phase.compute(operand, self.stage) for operand in self.stage.operands]
+
+    def deliver(self, fields: Sequence[Tile]) -> None:
+        for stage in self.stages:
+            assert isinstance(stage.node.kind, Combining)
+            self.phase.deliver(stage, fields[stage.node.kind.field])
+
+    def neutral_outside(self, axes: Iterable[Axis], values: Sequence[Tile]) -> Sequence[Tile]:
+        """The values, with the identity in lanes that lie beyond the end of an axis."""
+        masks = self.space.masks(self.space.tile_axes(axes))
+        return neutral_unless(self.writer, masks, self.combiner, values)
+
+
+def neutral_unless(writer: Writer, masks: Sequence[Tile], combiner: Combiner, values: Sequence[Tile]) -> Sequence[Tile]:
+    if not masks:
+        return values
+    pairs = zip(values, identity(writer, combiner), strict=True)
+    return [writer.apply("where", writer.all(masks), value, neutral) for value, neutral in pairs]
+
+
+class PhaseWriter:
+    def __init__(self, kernel: Kernel, body: Body, layouts: Layouts, schedule: Schedule, stores: bool = True) -> None:
+        self.kernel, self.layouts, self.schedule, self._stores = kernel, layouts, schedule, stores
+        self.writer = Writer(schedule.index)
+        self._elements = Elements(self.writer, self._read)
+        self.space = Space(self.writer, schedule, kernel.short, self._elements.lookup)
+        self._body = tuple(_without_sweeps(body, schedule.whole))
+        self.sweeps = dict(placed(self._body))
+        self._members: dict[Stage, Member] = {}
+        self._computed: dict[Node, Tile] = {}
+        self._scratch = plan_scratch(self.sweeps, schedule)
+        self._updates: list[ssa.Store] = []
+
+    def launch(self, members: Iterable[Member]) -> Launch:
+        self._members = {member.stage: member for member in members}
+        for member in self._members.values():
+            member.start_chunk()
+        self._write_body(self._body, 0)
+        schedule, arrays = self.schedule, tuple(self.space.buffers)
+        scratch = {scratch.array for scratch in self._scratch.values()}
+        buffers = tuple(ssa.Buffer(array.dtype, array in scratch) for array in arrays)
+        routine = ssa.Routine(buffers, tuple(schedule.tiles.values()), self.writer.body, schedule.warps)
+        chunks = math.prod(map(schedule.chunks_along, schedule.chunk))
+        return Launch(routine, arrays, tuple(self.space.arguments), chunks, schedule.workers)
+
+    def compute(self, element: Element, stage: Stage) -> Tile:
+        return self._elements.compute(element, stage, self.space)
+
+    def deliver(self, stage: Stage, value: Tile) -> None:
+        """Hand a value to its users: in a register, through scratch space, or through memory."""
+        space = self.space
+        self._computed[stage.node] = value
+        if stage.node in self._scratch:
+            self.writer.add(ssa.Store(self._scratch_address(stage.node), value, ()))
+        if self._stores and (destination := self.kernel.writes.get(stage.node)):
+            address = space.address(destination.node, self.layouts.address(destination))
+            if stage.is_update:
+                self._updates.append(ssa.Store(address, value, space.masks(address.axes)))
+            else:
+                hint = self.schedule.streaming
+                streaming = None if hint is None else space.flag(hint, "streaming")
+                self.writer.add(ssa.Store(address, value, space.masks(address.axes), streaming))
+
+    def _write_body(self, body: Body, depth: int) -> None:
+        outer_updates, self._updates = self._updates, []
+        for item in body:
+            members = [self._members[stage] for stage, _ in placed((item,)) if stage in self._members]
+            starting = [member for member in members if member.depth == depth]
+            for member in starting:
+                member.start()
+            if isinstance(item, Sweep):
+                self._write_sweep(item, depth, members)
+            elif members:
+                members[0].step()
+            elif not item.combiner:
+                self.deliver(item, self.compute(item.element, item))
+            for member in starting:
+                member.end()
+        for store in self._updates:  # Only now has every stage of this step read the old values.
+            self.writer.add(store)
+        self._updates = outer_updates
+
+    def _write_sweep(self, sweep: Sweep, depth: int, members: Sequence[Member]) -> None:
+        writer, space = self.writer, self.space
+        if not (sums := [member for member in members if member.sums_in_blocks and member.stage in sweep.body]):
+            with space.loop(sweep.axis):
+                self._write_body(sweep.body, depth + 1)
+            return
+        (start, stop), length = space.range(sweep.axis), BLOCK_STEPS * self.schedule.step(sweep.axis)
+        with writer.loop(start, stop, length) as (first, _):
+            for member in sums:
+                member.start_block()
+            last = writer.apply("minimum", writer.apply("add", first, writer.constant(length)), stop)
+            with space.loop(sweep.axis, (first, last)):
+                self._write_body(sweep.body, depth + 1)
+            for member in sums:
+                member.end_block()
+
+    def _read(self, element: Element) -> Tile:
+        node, space = element.node, self.space
+        if node not in self._computed:
+            address = space.address(node, self.layouts.address(element))
+            masks = (*space.masks(address.axes), *map(space.test, element.bounds_tests()))
+            return self.writer.load(node.dtype, address, masks)
+        if self._is_lost(node):
+            self._recompute(next(stage for stage in self.sweeps if stage.node is node))
+        if self.writer.is_visible(self._computed[node]):
+            return self._computed[node]
+        return self.writer.load_now(node.dtype, self._scratch_address(node), ())
+
+    def _recompute(self, stage: Stage) -> None:
+        """With the maps that it reads, which come first: a chain of them may be longer than Python's stack."""
+        lost = {stage.node}
+        for other in reversed(self.sweeps):
+            if other.node in lost:
+                lost.update(read.node for read in other.reads if self._is_lost(read.node))
+        for other in self.sweeps:
+            if other.node in lost:
+                self._computed[other.node] = self.compute(other.element, other)
+
+    def _is_lost(self, node: Node) -> bool:
+        """Whether it was computed in a loop that has ended, and not kept."""
+        return node in self._computed and node not in self._scratch and not self.writer.is_visible(self._computed[node])
+
+    def _scratch_address(self, node: Node) -> Address:
+        writer, scratch = self.writer, self._scratch[node]
+        worker = writer.pure(ssa.Coordinate, writer.index, (), "worker")
+        base = writer.apply("multiply", worker, self.space.size(scratch.row, node))
+        return self.space.address(scratch.array, scratch.index, base, scratch.lanes)
+
+
+def _without_sweeps(body: Body, axes: frozenset[Axis]) -> Iterator[Sweep | Stage]:
+    for item in body:
+        if not isinstance(item, Sweep):
+            yield item
+        elif item.axis in axes:
+            yield from _without_sweeps(item.body, axes)
+        else:
+            yield Sweep(item.axis, tuple(_without_sweeps(item.body, axes)))

@@ -1,0 +1,73 @@
+"""Scatters: straight into their destination, or into bins of each chunk's own that are combined afterwards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Index, flatten
+from onepass.ir.nodes import Node, Scatter
+from onepass.lower import ssa
+from onepass.lower.partials import own_slab
+from onepass.lower.phase import Member, PhaseWriter
+from onepass.lower.ssa import Tile
+
+UNSIGNED = np.dtype(np.uint64)
+
+
+@dataclass(frozen=True, slots=True)
+class Bins:
+    """Where a scatter combines its values: an array for each field, and their strides."""
+
+    arrays: tuple[Node, ...]
+    strides: tuple[int, ...]
+    copies: int = 0
+    """If they are private: how many sets a chunk has. Neighbouring lanes use different ones, so as not to wait."""
+    copy_stride: int = 0
+
+
+class Scattering(Member):
+    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage], bins: Bins) -> None:
+        super().__init__(phase, stages)
+        self._bins = bins
+
+    def step(self) -> None:
+        writer, space, bins, stage = self.writer, self.space, self._bins, self.stage
+        assert isinstance(stage.node.kind, Scatter)
+        operands, axes = self.operands(), space.tile_axes(stage.axes)
+        values, indices = operands[: len(bins.arrays)], operands[len(bins.arrays) :]
+        masks, offset = list(space.masks(axes)), self._own_copy()
+        for dimension, index in enumerate(indices, stage.node.kind.dimension):
+            masks.append(self._is_in_range(index, dimension))
+            step = writer.cast(index, writer.index)
+            if bins.strides[dimension] != 1:
+                step = writer.apply("multiply", step, space.size(bins.strides[dimension], (bins, dimension)))
+            offset = writer.apply("add", offset, step)
+        beside = flatten(stage.element.position, bins.strides)
+        addresses = tuple(space.address(array, beside, offset) for array in bins.arrays)
+        writer.add(ssa.Scatter(addresses, self.combiner, tuple(values), tuple(masks), tuple(axes)))
+
+    def _own_copy(self) -> Tile:
+        writer, space, bins = self.writer, self.space, self._bins
+        if not bins.copies:
+            return writer.constant(0)
+        copy = writer.apply("multiply", own_slab(self), space.size(bins.copies, (bins, "copies")))
+        for axis in self.path[-1:]:
+            if axis in self.stage.along and axis in space.tile_axis:
+                lane = writer.apply("bitwise_and", space.value(Index.of(axis)), space.size(bins.copies - 1, bins))
+                copy = writer.apply("add", copy, lane)
+        return writer.apply("multiply", copy, space.size(bins.copy_stride, (bins, "stride")))
+
+    def _is_in_range(self, index: Tile, dimension: int) -> Tile:
+        """Of the bins, or of this chunk's share of them."""
+        writer, space, owners = self.writer, self.space, self.phase.schedule.owners
+        assert isinstance(self.stage.node.kind, Scatter)
+        extent = self.stage.node.shape[dimension]
+        length = space.size(extent, (self._bins, "extent", dimension))
+        if owners and dimension == self.stage.node.kind.dimension:
+            share = space.size(-(-extent // owners.extent), (self._bins, "share"))
+            first = writer.apply("minimum", writer.apply("multiply", space.chunk_coordinates[owners], share), length)
+            length = writer.apply("minimum", share, writer.apply("subtract", length, first))
+            index = writer.apply("subtract", index, writer.cast(first, index.dtype))
+        return writer.apply("less", writer.cast(index, UNSIGNED), writer.cast(length, UNSIGNED))
