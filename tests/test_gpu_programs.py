@@ -1,5 +1,7 @@
 """With a GPU's schedules, programs give NumPy's answer: as tile SSA, whose addresses are checked, and as Triton."""
 
+from functools import partial, reduce
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,15 @@ from programs import Program
 from test_properties import check
 
 import onepass
+from onepass.backends.gpu import schedule
+from onepass.ir import build
+from onepass.ir.graph import Graph, Result
+from onepass.ir.operators import OPERATORS
+from onepass.lower.lowering import lower
+from onepass.options import Settings
+from onepass.passes.share import share
+from onepass.runtime.program import plan_for
+from onepass.runtime.targets import TritonInterpreter
 
 BACKENDS = ("gpu-interpreter", "triton-interpreter")
 
@@ -114,20 +125,21 @@ def test_a_barrier_parts_each_load_from_each_store_of_one_buffer(function, maker
             assert not any(f"load(b{n} " in stretch and f"store(b{n} " in stretch for n in range(9)), kernel.code
 
 
-def many_arrays(*xs):
-    return sum(xs[1:], xs[0])
+@pytest.mark.parametrize("are_arrays", [True, False])
+def test_the_limit_on_parameters_splits_a_kernel(are_arrays):
+    arrays = [build.array(np.dtype(float), (40,), (1,)) for _ in range(400 if are_arrays else 1)]
+    scalars = [build.const(np.float64(number)) for number in range(0 if are_arrays else 560)]
+    total = reduce(partial(build.apply, OPERATORS["add"]), arrays + scalars)
+    graph = Graph(tuple(arrays), (Result(total, (0,)),))
+    plan = plan_for(share(graph), TritonInterpreter(Settings(max_buffers=1000)))
+    assert any("more than 500 parameters" in refusal.reason for refusal in plan.refusals)
+    for kernel in plan.kernels:
+        [launch] = lower(kernel, plan.layouts, schedule.schedule)
+        assert len(launch.buffers) + len(launch.arguments) <= 500
 
 
-def many_scalars(x):
-    for number in range(560):
-        x = x + (number + 0.5)
-    return x
-
-
-@pytest.mark.parametrize("function, count", [(many_arrays, 400), (many_scalars, 1)])
-def test_the_limit_on_parameters_splits_a_kernel(function, count):
-    with onepass.settings(backend="triton-interpreter", max_buffers=1000):
-        report = onepass.explain(function, *arguments([normal(40)] * count))
-    assert any("more than 500 parameters" in refusal.reason for refusal in report.refusals), report
-    for kernel in report.kernels:
-        assert kernel.code.split("def kernel(")[1].split(")")[0].count(",") < 500
+@pytest.mark.parametrize("seed", range(300, 330))
+def test_programs_agree_with_wide_offsets(seed, monkeypatch):
+    monkeypatch.setattr(schedule, "NARROW_LIMIT", 0)
+    for backend in BACKENDS:
+        check(Program(seed, largest=2500), backend=backend, max_buffers=63)  # No other test's plans have this budget.

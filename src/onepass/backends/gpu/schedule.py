@@ -17,8 +17,8 @@ from onepass.lower.ssa import SCRATCH_ALIGNMENT, TileAxis
 
 WARP = 32
 FEWEST_WARPS, MOST_WARPS = 4, 16
-COSTLY = 150
-"""Beyond this many instructions for each element, a thread takes half as many, which leaves it enough registers."""
+COSTLY, MANY_ACCUMULATED_BYTES = 100, 32
+"""Past either of these for each element, a thread takes half as many elements, which leaves it enough registers."""
 HELD_BLOCKS = 8
 """A row stays in registers from sweep to sweep if it is at most this many ordinary tiles."""
 COLUMN_STRIP, TRANSPOSED_STRIP = 128, 32
@@ -71,7 +71,8 @@ def _block(phase: Phase) -> int:
     """The elements of an ordinary tile. Each thread has two 128-bit vectors of float32 or float64, or one."""
     rank = max(len(stage.axes) for stage in phase.stages)
     per_thread = 32 // max(4, *(widest_item(stage) for stage in phase.stages if len(stage.axes) == rank))
-    if sum(stage.cost for stage in phase.stages) > COSTLY:
+    accumulated = sum(field.nbytes for stage in phase.stages if stage.combiner for field in stage.combiner.identity)
+    if sum(stage.cost for stage in phase.stages) > COSTLY or accumulated > MANY_ACCUMULATED_BYTES:
         per_thread //= 2
     return FEWEST_WARPS * WARP * per_thread
 

@@ -2,6 +2,9 @@
 
 import hashlib
 import linecache
+import re
+import subprocess
+import tempfile
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +20,7 @@ from onepass.backends.gpu.schedule import WARP
 from onepass.ir.nodes import DType
 
 MOST_PARAMETER_BYTES = 32764
+THREAD_REGISTERS, PROGRAM_REGISTERS = 255, 1 << 16
 _EXACT = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
 
 
@@ -36,11 +40,13 @@ def compile_source(source: Source, divisors: tuple[int, ...], capability: int) -
         raise ValueError(f"one operation needs {len(divisors)} kernel parameters, which is more than CUDA passes")
     types = [*(f"*{type_name(dtype)}" for dtype in source.pointers), *map(type_name, source.scalars)]
     facts = {(number,): [["tt.divisibility", divisor]] for number, divisor in enumerate(divisors) if divisor > 1}
-    compiled = triton.compile(
-        ASTSource(_entry(source), dict(zip(source.names, types, strict=True)), attrs=facts),
-        GPUTarget("cuda", capability, WARP),
-        {"num_warps": source.warps, "num_stages": 1, **_EXACT},
-    )
+    program = ASTSource(_entry(source), dict(zip(source.names, types, strict=True)), attrs=facts)
+    target, options = GPUTarget("cuda", capability, WARP), {"num_warps": source.warps, "num_stages": 1, **_EXACT}
+    compiled = triton.compile(program, target, options)
+    if _spills(compiled.asm["cubin"], compiled.asm["ptx"]):
+        # Unless it is given a limit, ptxas may spill to fit more programs. With one, it is lavish with every kernel.
+        registers = min(THREAD_REGISTERS, PROGRAM_REGISTERS // (WARP * source.warps))
+        compiled = triton.compile(program, target, options | {"maxnreg": registers})
     metadata = compiled.metadata
     assert not metadata.global_scratch_size and not metadata.profile_scratch_size
     return Binary(compiled.asm["cubin"], compiled.asm["ptx"], WARP * metadata.num_warps, metadata.shared)
@@ -48,6 +54,16 @@ def compile_source(source: Source, divisors: tuple[int, ...], capability: int) -
 
 def type_name(dtype: DType) -> str:
     return f"{'fp' if dtype.kind == 'f' else dtype.kind}{8 * dtype.itemsize}"
+
+
+def _spills(cubin: bytes, ptx: str) -> bool:
+    """Whether it has a stack that its PTX did not ask for."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        usage = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return ".local" not in ptx and bool(re.search(r"STACK:[1-9]", usage))
 
 
 class _Decorators:
