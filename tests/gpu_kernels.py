@@ -7,7 +7,6 @@ from functools import cache
 
 from triton.backends.nvidia.compiler import get_ptxas
 
-from onepass.backends.gpu import schedule
 from onepass.backends.gpu.codegen import triton_source
 from onepass.backends.gpu.toolchain import compile_source
 from onepass.frontend import record
@@ -21,8 +20,9 @@ from onepass.runtime.targets import TritonInterpreter
 
 
 def launches(graph):
-    plan = plan_for(share(graph), TritonInterpreter(Settings()))
-    return [launch for kernel in plan.kernels for launch in lower(kernel, plan.layouts, schedule.schedule)]
+    target = TritonInterpreter(Settings())
+    plan = plan_for(share(graph), target)
+    return [launch for kernel in plan.kernels for launch in lower(kernel, plan.layouts, target)]
 
 
 def launches_of(function, *args):

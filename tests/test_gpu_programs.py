@@ -131,10 +131,11 @@ def test_the_limit_on_parameters_splits_a_kernel(are_arrays):
     scalars = [build.const(np.float64(number)) for number in range(0 if are_arrays else 560)]
     total = reduce(partial(build.apply, OPERATORS["add"]), arrays + scalars)
     graph = Graph(tuple(arrays), (Result(total, (0,)),))
-    plan = plan_for(share(graph), TritonInterpreter(Settings(max_buffers=1000)))
+    target = TritonInterpreter(Settings(max_buffers=1000))
+    plan = plan_for(share(graph), target)
     assert any("more than 500 parameters" in refusal.reason for refusal in plan.refusals)
     for kernel in plan.kernels:
-        [launch] = lower(kernel, plan.layouts, schedule.schedule)
+        [launch] = lower(kernel, plan.layouts, target)
         assert len(launch.buffers) + len(launch.arguments) <= 500
 
 
