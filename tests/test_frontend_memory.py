@@ -193,7 +193,9 @@ def test_a_long_trace_is_cut_into_graphs():
             x = x + 1
         return x
 
-    assert [type(step) for step in record(f, [sample(4)], {}).steps] == [Evaluation] * 2
+    steps = record(f, [sample(4)], {}).steps
+    assert {type(step) for step in steps} == {Evaluation}
+    assert 1 < len(steps) < 20
 
 
 def test_a_call_keeps_no_array_alive():

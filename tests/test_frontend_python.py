@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import io
 import numbers
 import pickle
 import types
@@ -21,6 +22,7 @@ from onepass.frontend import Evaluation, LibraryCall, record
 
 GAIN = 2.0
 X = sample(8)
+LOG = io.StringIO()
 
 
 @onepass.jit
@@ -177,7 +179,7 @@ def test_scipy():
     def f(a, b):
         return scipy.special.erf(scipy.linalg.solve(a + 20 * np.eye(4), b)) + scipy.special.gammaln(b)
 
-    assert library_calls(f, sample((4, 4)), sample(4)) == ["eye", "solve", "gammaln"]
+    assert library_calls(f, sample((4, 4)), sample(4)) == ["solve", "gammaln"]
     agree(f, lambda: (sample((4, 4)), sample(4)), ulps=8)
 
 
@@ -198,19 +200,12 @@ class Suppress:
         return True
 
 
-def prints(x):
-    print(end="")
+def writes_a_file(x):
+    print(end="", file=LOG)
 
 
-def draws(x):
-    return x + np.random.default_rng(0).random()
-
-
-def handles(x):
-    try:
-        return x[[99]]
-    except IndexError:
-        return x
+def shuffles(x):
+    np.random.default_rng(0).shuffle(x)
 
 
 def suppresses(x):
@@ -239,9 +234,8 @@ def raises_on_overflow(x):
 @pytest.mark.parametrize(
     ("function", "reason", "offset"),
     [
-        (prints, "calls print", 1),
-        (draws, "calls np.random.default_rng", 1),
-        (handles, "try statement", 3),
+        (writes_a_file, "prints to a file", 1),
+        (shuffles, "shuffle", 1),
         (suppresses, "__enter__", 1),
         (suppresses_with_the_library, "suppress", 1),
         (reads_strides, ".strides", 1),

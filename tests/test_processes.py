@@ -106,7 +106,6 @@ def test_spawned_processes_run_what_they_are_sent():
         list(pool.map(check_pickle, map(cloudpickle.dumps, by_value)))
 
 
-@pytest.mark.xfail(reason="it is pickled by name, which another process's __main__ lacks", raises=AttributeError)
 def test_cloudpickle_sends_a_scripts_decorated_function_by_value(monkeypatch):
     script = {"__name__": "__main__", "onepass": onepass}
     exec("@onepass.jit(strict=True)\ndef in_script(x):\n    return (2 * x + 1).sum(axis=1)", script)

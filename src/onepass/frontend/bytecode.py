@@ -1,47 +1,100 @@
 """A scan of a function's code for what stand-in globals and proxies cannot catch."""
 
 import dis
+import inspect
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
-from types import CodeType
+from itertools import pairwise, starmap
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 from onepass.frontend.errors import Fallback
 from onepass.ir.graph import SourceLine
 
 _OPCODES = {
-    "STORE_GLOBAL": "it assigns to a global",
     "DELETE_GLOBAL": "it deletes a global",
     "LOAD_BUILD_CLASS": "it defines a class",
-    "IMPORT_NAME": "it imports a module",
     **dict.fromkeys(("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "it has a match statement"),
 }
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
 # Ways around a proxy, and the methods of real scalars that write files.
 _ATTRIBUTES = frozenset(["__class__", "__dict__", "__globals__", "__subclasses__", "gi_frame", "tofile", "dump"])
 
 
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Scan(NamedTuple):
+    obstacle: Fallback | None
+    """Why the code cannot be traced, if it cannot."""
+    code: CodeType
+    """What to run. It has no handlers, which would miss the errors that laziness puts off, and see a trace's own."""
+    had_handlers: bool
+    assigns_nonlocals: bool
+
+
 @lru_cache(maxsize=1024)
-def obstacle(code: CodeType, filename: str) -> Fallback | None:
-    """Why this code cannot be traced, if it cannot. Code objects from different files may be equal."""
-    found = next(_obstacles(code, frozenset(code.co_freevars)), None)
-    return found and Fallback(found[0], SourceLine(filename, found[1]))
+def scan(code: CodeType, filename: str) -> Scan:
+    """Code objects from different files may be equal."""
+    has_try = any(_tries(code)) and not code.co_flags & _RESUMABLE
+    runnable = code.replace(co_exceptiontable=b"") if has_try else code
+    found = next(_obstacles(runnable, frozenset(code.co_freevars)), None)
+    obstacle = found and Fallback(found[0], SourceLine(filename, found[1]))
+    return Scan(obstacle, runnable, has_try, _assigns(code, frozenset(code.co_freevars)))
+
+
+def is_reading_callee(frame: FrameType) -> bool:
+    """Whether the frame is reading an attribute only to call it."""
+    return frame.f_lasti in _callee_offsets(frame.f_code)
+
+
+@lru_cache(maxsize=1024)
+def _callee_offsets(code: CodeType) -> frozenset[int]:
+    """In the source, a call is the next longer expression that starts where its callee does."""
+    offsets: list[int] = []
+    reads: dict[tuple[int | None, int], range] = {}
+    for instruction, following in pairwise(dis.get_instructions(code)):
+        span, name = instruction.positions, instruction.opname
+        if span is None or span.col_offset is None or name in ("PUSH_NULL", "KW_NAMES", "PRECALL"):
+            continue
+        start = span.lineno, span.col_offset
+        read = reads.pop(start, ())
+        if name == "CALL":
+            offsets += read
+        elif name in _ATTRIBUTE_READS:
+            reads[start] = range(instruction.offset, following.offset)
+    return frozenset(offsets)
+
+
+def _tries(code: CodeType) -> Iterator[int]:
+    """The lines of its except and finally clauses."""
+    for instruction, following in pairwise(dis.get_instructions(code)):
+        if instruction.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
+            yield (following.positions and following.positions.lineno) or code.co_firstlineno
+
+
+def _inner(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[CodeType, frozenset[str]]]:
+    return ((x, outer.intersection(x.co_freevars)) for x in code.co_consts if isinstance(x, CodeType))
+
+
+def _assigns(code: CodeType, outer: frozenset[str]) -> bool:
+    here = any(x.opname == "STORE_DEREF" and x.argval in outer for x in dis.get_instructions(code))
+    return here or any(starmap(_assigns, _inner(code, outer)))
 
 
 def _obstacles(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[str, int]]:
     """`outer` names the variables that belong to a function outside the trace."""
     line = code.co_firstlineno
-    for instruction, following in pairwise(dis.get_instructions(code)):
+    for instruction in dis.get_instructions(code):
         name, argument = instruction.opname, instruction.argval
         line = (instruction.positions and instruction.positions.lineno) or line
         if name in _OPCODES:
             yield _OPCODES[name], line
-        elif name in ("STORE_DEREF", "DELETE_DEREF") and argument in outer:
-            yield f"it assigns to the nonlocal {argument}", line
-        elif name in ("LOAD_ATTR", "LOAD_METHOD") and argument in _ATTRIBUTES:
+        elif name == "DELETE_DEREF" and argument in outer:
+            yield f"it deletes the nonlocal {argument}", line
+        elif name in _ATTRIBUTE_READS and argument in _ATTRIBUTES:
             yield f"it uses .{argument}", line
-        elif name == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
-            # A handler would miss the errors that laziness puts off, and see the ones that end a trace.
-            yield "it has a try statement", (following.positions and following.positions.lineno) or line
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _obstacles(constant, outer.intersection(constant.co_freevars))
+    if code.co_exceptiontable:
+        yield from (("it has a try statement in a generator or an inner function", line) for line in _tries(code))
+    for inner in _inner(code, outer):
+        yield from _obstacles(*inner)

@@ -4,20 +4,29 @@ import functools
 import sys
 import time
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, overload
+
+from numpy import ndarray
 
 from onepass.frontend import errstate, tracer
 from onepass.frontend.errors import Fallback, TraceError
-from onepass.frontend.ledger import Account, Ledger, size_class
+from onepass.frontend.lazy.calls import call_and_evaluate
+from onepass.frontend.lazy.handle import LazyArray
+from onepass.frontend.ledger import Account, Contest, Ledger, size_class
 from onepass.frontend.objects import Wrapper
 from onepass.frontend.tape import Replay, Verdict
 from onepass.frontend.trace import Trace
+from onepass.ir.memo import cached_property
+from onepass.ir.nodes import Shape
 from onepass.runtime.counters import counts
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+MOST_SHAPES = 64
 MOST_REPLAYS = 8
+"""For each shape of the first array among the arguments."""
 _STALE, _PLAIN = Verdict.STALE, Verdict.PLAIN
 _error_state = errstate.state
 
@@ -39,11 +48,26 @@ def jit(function: Any = None, /, *, strict: bool = False) -> Any:
     return Jitted(function, strict)
 
 
+def _find(module: str, name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _restore(original: Callable[..., Any], strict: bool) -> "Jitted":
+    """This process's own jitted function, with its replays, if it has one."""
+    found = _find(original.__module__, original.__qualname__.removesuffix(".original"))
+    return found if isinstance(found, Jitted) and vars(found).get("original") is original else Jitted(original, strict)
+
+
 class Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any], strict: bool) -> None:
         functools.update_wrapper(self, function)
         self.function, self.strict = function, strict
-        self._replays: tuple[Replay, ...] = ()  # Replaced whole, so that threads need no lock.
+        self._replays: dict[
+            Shape | None, tuple[Replay, ...]
+        ] = {}  # Tuples are replaced whole, so that threads need no lock.
         self._ledger = Ledger()
         self._quiet_state: object = None
 
@@ -53,20 +77,27 @@ class Jitted(Wrapper):
                 self._refuse(Fallback(tracer.LOUD_ERRSTATE, tracer.definition(self.function)))
                 return self.function(*args, **kwargs)
             self._quiet_state = _error_state()
-        for replay in self._replays:
+        shape = None
+        for argument in args:
+            if type(argument) is ndarray:
+                shape = argument.shape
+                break
+        for replay in self._replays.get(shape, ()):
             result = replay(args, kwargs)
             if type(result) is not Verdict:
                 return result
             if result is _PLAIN:
                 return self.function(*args, **kwargs)
             if result is _STALE:
-                self._replays = tuple(other for other in self._replays if other is not replay)
+                self._replace(shape, replay)
                 self._ledger.replay_was_stale()
                 break
+        if LazyArray in map(type, (*args, *kwargs.values()) if kwargs else args):
+            return call_and_evaluate(self.function, args, kwargs)
         account = self._ledger.accounts[size_class(args)]
         if account.rest > 0 and not self.strict:
             return account.run_plain(self.function, args, kwargs)
-        return self._trace(account, args, kwargs)
+        return self._trace(account, shape, args, kwargs)
 
     def __repr__(self) -> str:
         return f"onepass.jit({self.function!r})"
@@ -74,19 +105,39 @@ class Jitted(Wrapper):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function has taken its original's name, and is pickled by that as functions are."""
         name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self.function, self.strict))
+        if _find(self.__module__, name) is not self:
+            return Jitted, (self.function, self.strict)
+        if self.__module__ != "__main__" or type(self.function) is not FunctionType:
+            return name
+        return _restore, (self.original, self.strict)  # cloudpickle sends a script's functions by value.
 
-    def _trace(self, account: Account, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    @cached_property
+    def original(self) -> Callable[..., Any]:
+        """A copy of the function, under a name by which pickle can find it."""
+        function = self.function
+        copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+        functools.update_wrapper(copy, function)
+        copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, f"{function.__qualname__}.original"
+        return copy
+
+    def _trace(self, account: Account, shape: Shape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         counts["traces"] += 1
         start = time.perf_counter()
         trace = Trace(tracer.definition(self.function), self.strict)
-        outcome, tape = tracer.run(trace, self.function, args, kwargs), trace.tape
+        numbers = self._ledger.numbers
+        numbers.begin()
+        outcome = tracer.run(trace, self.function, args, kwargs, numbers.changes)
+        if isinstance(outcome, tracer.Failure) and trace.has_varying:  # Something may have needed a real number.
+            trace = Trace(trace.definition, self.strict)
+            outcome = tracer.run(trace, self.function, args, kwargs)
+            numbers.may_vary = isinstance(outcome, tracer.Failure)
+        tape = trace.tape
         if not isinstance(outcome, tracer.Failure):
             if tape.replayable and (not tape.has_expectations or self._ledger.trusts_shapes()):
-                self._remember(tape.replay(outcome))
+                settle = functools.partial(self._replace, shape)
+                self._remember(
+                    shape, tape.replay(outcome) if self.strict else Contest(trace, outcome, self.function, settle)
+                )
             account.traced(time.perf_counter() - start, trace.numpy_seconds, trace.library_seconds)
             return outcome.value
         if self.strict and trace.fault:
@@ -97,7 +148,7 @@ class Jitted(Wrapper):
         restart = time.perf_counter()
         result = self.function(*args, **kwargs)
         self._refuse(outcome.fallback)  # The error was the tracer's own, since NumPy has not raised it.
-        self._remember(tape.refusal())
+        self._remember(shape, tape.refusal())
         end = time.perf_counter()
         account.traced(end - start, 0, end - restart)
         return result
@@ -106,5 +157,11 @@ class Jitted(Wrapper):
         if self.strict:
             raise TraceError(fallback.reason, fallback.where)
 
-    def _remember(self, replay: Replay) -> None:
-        self._replays = (replay, *self._replays[: MOST_REPLAYS - 1])
+    def _remember(self, shape: Shape | None, replay: Replay) -> None:
+        self._replays[shape] = (replay, *self._replays.pop(shape, ())[: MOST_REPLAYS - 1])
+        for oldest in list(self._replays)[:-MOST_SHAPES]:
+            self._replays.pop(oldest, None)
+
+    def _replace(self, shape: Shape | None, old: Replay, *new: Replay) -> None:
+        replays = self._replays.get(shape, ())
+        self._replays[shape] = tuple([x for replay in replays for x in (new if replay is old else [replay])])

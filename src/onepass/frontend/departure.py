@@ -3,18 +3,20 @@
 import operator
 from collections.abc import Callable, Iterable
 from functools import partial
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import purity
+from onepass.frontend import effects, purity
 from onepass.frontend.array import Lazy, realize
 from onepass.frontend.membrane import Membrane, contents
 from onepass.frontend.memory import Memory, is_traceable
-from onepass.frontend.objects import Outsider, can_store
+from onepass.frontend.objects import Instance, Outsider, can_store
 from onepass.frontend.proxy import Proxy, handler_of, written
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import abandon
+from onepass.frontend.varying import Varying
 
 Builder: TypeAlias = Callable[[], Ref]
 
@@ -28,7 +30,7 @@ class Departure:
         self._tape, self._containers = membrane.tape, membrane.containers
         self._builders: dict[int, tuple[Any, Builder]] = {}
         self._result = self._leave(result)
-        self._effects: list[Builder] = []
+        self._effects: list[Callable[[], Any]] = []
         for original, copy, before in membrane.containers.values():
             after = contents(copy)
             if len(after) != len(before) or not all(map(operator.is_, after, before)):
@@ -36,6 +38,15 @@ class Departure:
         for proxy in membrane.proxies:
             if isinstance(handler := handler_of(proxy), Outsider) and written(proxy):
                 self._effects.append(self._calling(_setter(proxy), written(proxy).values(), handler.ref))
+        for original, cell, first in membrane.cells.values():
+            if cell.cell_contents is not first:
+                self._effects.append(self._calling(setattr, ("cell_contents", cell.cell_contents), original))
+        for namespace in membrane.globals.values():
+            for name, value in namespace.assigned().items():
+                if any(_has_read(handler_of(proxy), namespace.module.value, name) for proxy in membrane.proxies):
+                    abandon(f"it assigns to the global {name}, and also reads it through its module")
+                self._effects.append(self._calling(operator.setitem, (name, value), namespace.module))
+        self._effects += membrane.deferred
 
     def complete(self) -> Ref:
         result = self._result()
@@ -54,6 +65,8 @@ class Departure:
         if kind is Lazy:
             self.memories.append(value.memory)
             return lambda: realize([value])[0]
+        if kind is Varying:
+            return lambda: value.ref
         if purity.is_value(value) or purity.is_inert(value):
             if kind is object:
                 tape.spoil()  # It may have been made by this call.
@@ -72,9 +85,11 @@ class Departure:
             return self._calling(kind, value)
         if kind is Proxy:
             handler = handler_of(value)
-            if isinstance(handler, Outsider):
+            if isinstance(handler, Outsider | effects.Generator):
                 return lambda: handler.ref
-            return self._calling(partial(_new_object, handler.kind, _setter(value)), written(value).values())
+            if isinstance(handler, Instance):
+                return self._calling(partial(_new_object, handler.kind, _setter(value)), written(value).values())
+            kind = handler.kind
         if kind is np.ndarray and is_traceable(value) and value.flags.writeable:
             tape.spoil()  # NumPy made it during this call, out of the trace's sight.
             return lambda: tape.operand(value)
@@ -83,6 +98,11 @@ class Departure:
     def _calling(self, function: Callable[..., Any], values: Iterable[Any], *first: Ref) -> Builder:
         tape, items = self._tape, [self._leave(value) for value in values]
         return lambda: tape.call(function, *first, *[item() for item in items])
+
+
+def _has_read(handler: Any, namespace: dict[str, Any], name: str) -> bool:
+    is_module = isinstance(handler, Outsider) and issubclass(handler.kind, ModuleType)
+    return is_module and name in handler.seen and vars(handler.ref.value) is namespace
 
 
 def _once(builder: Builder) -> Builder:

@@ -1,13 +1,14 @@
 """From one of NumPy's operations to the rule that compiles it or, failing that, to a library call."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from onepass.frontend import library, purity
+from onepass.frontend import library, purity, varying
 from onepass.frontend.array import Lazy
 from onepass.frontend.errors import Declined
 from onepass.frontend.trace import active
@@ -16,21 +17,29 @@ Rule: TypeAlias = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[Any, Rule] = {}
-"""By NumPy's function or ndarray's method. A rule takes those of its arguments that it can compile.
+"""By NumPy's function, ndarray's method, or the full name of a function of scipy.special, which we never import.
 
+A rule takes those of its arguments that it can compile.
 It raises `Declined`, before it has written to any array, to leave the operation to the library. It must raise
 something wherever NumPy would, but need not match the error: the plain function runs to give that.
 """
 _KEEP_SUBCLASSES: set[Rule] = set()
+_CREATORS: set[Rule] = set()
 
 
-def rule(*functions: Any, keeps_subclass: bool = False) -> Callable[[_R], _R]:
-    """Register a rule. `keeps_subclass` says that NumPy would give a np.memmap for one, which a rule cannot."""
+def rule(*functions: Any, keeps_subclass: bool = False, creates: bool = False) -> Callable[[_R], _R]:
+    """Register a rule.
+
+    `keeps_subclass` says that NumPy would give a np.memmap for one, which a rule cannot. `creates` says that a function
+    which NumPy dispatches is worth compiling even with no lazy operand.
+    """
 
     def register(implementation: _R) -> _R:
         RULES.update(dict.fromkeys(functions, implementation))
         if keeps_subclass:
             _KEEP_SUBCLASSES.add(implementation)
+        if creates:
+            _CREATORS.add(implementation)
         return implementation
 
     return register
@@ -38,8 +47,11 @@ def rule(*functions: Any, keeps_subclass: bool = False) -> Callable[[_R], _R]:
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     # np.prod(x.shape) must give Python a number at once. Only functions that make arrays need no lazy operand.
-    is_lazy = not purity.is_dispatched(function) or _holds_lazy([*args, *kwargs.values()])
-    return perform(function.__name__, RULES.get(function) if is_lazy else None, function, args, kwargs)
+    name, implementation = function.__name__, RULES.get(function)
+    if implementation is None and getattr(sys.modules.get("scipy.special"), name, None) is function:
+        implementation = RULES.get(f"scipy.special.{name}")
+    is_lazy = not purity.is_dispatched(function) or implementation in _CREATORS or holds_lazy([*args, *kwargs.values()])
+    return perform(name, implementation if is_lazy else None, function, args, kwargs)
 
 
 def perform(
@@ -50,6 +62,8 @@ def perform(
     outer = trace.operation
     if not outer:
         trace.begin(name)
+        if trace.has_varying:
+            args, kwargs = varying.pin((args, kwargs)) if kwargs else (varying.as_operands(name, args), kwargs)
     try:
         try:
             if implementation is None:
@@ -66,8 +80,8 @@ def perform(
         trace.operation = outer
 
 
-def _holds_lazy(value: Any) -> bool:
-    return type(value) is Lazy or (isinstance(value, list | tuple) and any(map(_holds_lazy, value)))
+def holds_lazy(value: Any) -> bool:
+    return type(value) is Lazy or (isinstance(value, list | tuple) and any(map(holds_lazy, value)))
 
 
 def _is_mapped(value: Any) -> bool:

@@ -42,11 +42,16 @@ class TracedGlobals(dict[str, Any]):
     """The type of globals that marks a frame as the user's code, running in a trace."""
 
 
-def user_line() -> SourceLine | None:
-    """The line of the user's code that is running."""
+def user_frame() -> FrameType | None:
+    """The frame of the user's code that is running."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not isinstance(frame.f_globals, TracedGlobals):
         frame = frame.f_back
+    return frame
+
+
+def user_line() -> SourceLine | None:
+    frame = user_frame()
     return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 

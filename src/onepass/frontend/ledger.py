@@ -1,18 +1,30 @@
-"""Whether tracing a function pays. One that keeps losing time runs plain for long enough to make the loss small."""
+"""Whether tracing and replaying a function pay. What loses time gives way to the plain function."""
 
 import math
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+
+from onepass.frontend.tape import Ref, Replay, Verdict
+from onepass.frontend.trace import Trace
+from onepass.ir.memo import cached_property
 
 FREE_LOSSES = 6
 _TIMED_CALLS = 3
 _AFFORDABLE_SECONDS = 1e-6
 _AFFORDABLE_SHARE = 0.02
+_TURNS = "RRRPPPRRPPRRPP"  # Replayed or plain. They come in runs, since each finds the other's memory in the cache.
+_CLEAR_RATIO = 2
+_MOST_VARYING = 64
+_LEAST_SECONDS_PER_OPERATION = 2e-7
+_LEAST_SECONDS_PER_BYTE = 5e-12
+_LARGEST_PROBE = 1 << 26
 
 
 def size_class(args: tuple[Any, ...]) -> int:
@@ -64,11 +76,94 @@ class Account:
         return result
 
 
+@cache
+def _seconds_per_byte(size_class: int) -> float:
+    """NumPy's pace on this machine, in operations that move about so many bytes."""
+    x = np.ones((1 << size_class) // 32 + 1024)
+    return min(timeit.repeat(lambda: x + 1, number=1, repeat=3)) / (2 * x.nbytes)
+
+
+class Contest:
+    """Stands in for a new replay, and times it against the plain function. Each call runs one of the two."""
+
+    def __init__(
+        self, trace: Trace, result: Ref, function: Callable[..., Any], settle: Callable[[Replay, Replay], None]
+    ) -> None:
+        """`settle` is given the contest and its winner."""
+        self._tape, self._layouts = trace.tape, trace.largest_arrays
+        self._replay, self._function, self._settle = trace.tape.replay(result), function, settle
+        self._turn = 0
+        self._best = {"R": math.inf, "P": math.inf}
+        self._bytes, self._operations, self._library = trace.numpy_bytes, trace.operations, trace.library_seconds
+        # No estimate knows where NumPy stops early or has a special loop. Fusion that saves most of the traffic is
+        # safe from that.
+        self._seems_clear = (
+            trace.operations > 1 and trace.numpy_seconds > _CLEAR_RATIO * trace.own_seconds + self._library
+        )
+
+    @cached_property
+    def _guards(self) -> Replay:
+        return self._tape.refusal()
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        turn = _TURNS[min(self._turn, len(_TURNS) - 1)]
+        if turn == "P" and self._guards(args, kwargs) is Verdict.MISS:
+            return Verdict.MISS
+        start = time.perf_counter()
+        result = self._replay(args, kwargs) if turn == "R" else self._function(*args, **kwargs)
+        seconds = time.perf_counter() - start
+        if type(result) is not Verdict:
+            self._turn += 1
+            self._best[turn] = min(self._best[turn], seconds)
+            self._judge(self._best["R"], self._best["P"])
+        return result
+
+    def _wins_unopposed(self, replayed: float) -> bool:
+        """Whether it beats NumPy's best case, in which every operation goes as fast as an addition."""
+        if not self._seems_clear:
+            return False
+        spare = replayed - self._library - self._operations * _LEAST_SECONDS_PER_OPERATION
+        if spare <= self._bytes * _LEAST_SECONDS_PER_BYTE:
+            return True
+        size = min(self._bytes // self._operations, _LARGEST_PROBE)
+        return self._turn == _TURNS.index("P") and spare <= self._bytes * _seconds_per_byte(size.bit_length())
+
+    def _judge(self, replayed: float, plain: float) -> None:
+        timings = _TURNS[: self._turn].count("P")  # The first is often slow, and so is never the only witness.
+        if self._wins_unopposed(replayed) or (timings >= 2 and plain > _CLEAR_RATIO * replayed):
+            self._settle(self, self._replay)
+        elif self._turn >= len(_TURNS):
+            is_slower = replayed > plain + max(_AFFORDABLE_SECONDS, _AFFORDABLE_SHARE * plain)
+            refusal = self._tape.quick_refusal(self._layouts) if self._layouts else self._guards
+            self._settle(self, refusal if is_slower else self._replay)
+
+
+class Numbers:
+    """Which of the numbers that a function reads have changed from one trace to the next, by their names."""
+
+    def __init__(self) -> None:
+        self.may_vary = True
+        self._previous: dict[str, Any] = {}
+        self._current: dict[str, Any] = {}
+        self._changing: set[str] = set()
+
+    def begin(self) -> None:
+        self._previous, self._current = self._current, {}
+
+    def changes(self, name: str, number: Any) -> bool:
+        is_first = name not in self._current
+        self._current.setdefault(name, number)
+        if is_first and self._previous.get(name, number) != number and len(self._changing) < _MOST_VARYING:
+            self._changing.add(name)
+        return self.may_vary and name in self._changing
+
+
 class Ledger:
     def __init__(self) -> None:
         self.accounts: defaultdict[int, Account] = defaultdict(Account)
         self._stale_replays = 0
         self._distrust = 0
+        self.numbers = Numbers()
 
     def replay_was_stale(self) -> None:
         self._stale_replays += 1

@@ -34,8 +34,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 
         return _map(fill, tuple(args)), {name: _map(fill, value) for name, value in kwargs.items()}
 
-    def invoke(read_only: Container[int]) -> Any:
-        arrays = {key: _read_only(ref.value) if key in read_only else ref.value for key, ref in refs.items()}
+    def invoke(protected: Container[int]) -> Any:
+        arrays = {key: read_only(ref.value) if key in protected else ref.value for key, ref in refs.items()}
         positional, named = arguments(arrays)
         return function(*positional, **named)
 
@@ -175,7 +175,7 @@ def _overlaps(array: Any, others: Sequence[Any]) -> bool:
     )
 
 
-def _read_only(operand: Any) -> Any:
+def read_only(operand: Any) -> Any:
     if not isinstance(operand, np.ndarray):
         return operand
     view = operand.view()

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import bytecode, purity
+from onepass.frontend import bytecode, effects, purity
 from onepass.frontend.array import whole
-from onepass.frontend.errors import TracedGlobals
+from onepass.frontend.lazy.handle import LazyArray, view
 from onepass.frontend.memory import is_traceable
+from onepass.frontend.namespaces import Cell, Globals
 from onepass.frontend.proxy import Handler, Proxy
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import Trace, abandon
+from onepass.frontend.varying import NUMBER_TYPES, Varying
+
+Changes: TypeAlias = Callable[[str, Any], bool]
+"""Whether the number of some name is known to change between calls."""
 
 LARGEST_CONTAINER = 10_000
 _UNIQUE = (ModuleType, type, BuiltinFunctionType, np.ufunc, type(np.sum), FunctionType)
@@ -35,36 +41,48 @@ def contents(container: list[Any] | dict[Any, Any]) -> list[Any]:
 
 
 class Membrane:
-    def __init__(self, trace: Trace, handler: Callable[[Membrane, Ref, str], Handler]) -> None:
+    def __init__(self, trace: Trace, handler: Callable[[Membrane, Ref, str], Handler], changes: Changes) -> None:
+        self._changes = changes
         self.trace, self.tape = trace, trace.tape
         self.containers: dict[int, Container] = {}
         """By the identity of the copy."""
         self.proxies: list[Proxy] = []
+        self.globals: dict[int, Globals] = {}
+        self.cells: dict[int, Cell] = {}
+        self.deferred: list[Callable[[], Any]] = []
+        """Effects, such as printing, in their order."""
         self._handler = handler
         self._entered: dict[int, tuple[Ref, Any]] = {}
         self._interchangeable: list[Ref] = []
-        self._globals: dict[int, _Globals] = {}
-        self._stand_ins: dict[int, FunctionType] = {}
+        self._assigns_nonlocals = False
+        self._stand_ins: dict[int, Callable[..., Any]] = {}
 
     def enter_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
         refs = self.tape.read_items(Ref("args", args))
-        positional = [self.enter(ref, name) for ref, name in zip(refs, names, strict=True)]
+        positional = [self._enter_argument(ref, name) for ref, name in zip(refs, names, strict=True)]
         keywords = Ref("kwargs", kwargs)
         if not kwargs:
             self.tape.require("not {}", keywords)
             return positional, {}
         self.tape.require("tuple({}) == {}", keywords, self.tape.constant(tuple(kwargs)))
-        return positional, {name: self.item(keywords, name, name) for name in kwargs}
+        return positional, {name: self._enter_argument(self._read_item(keywords, name), name) for name in kwargs}
 
     def enter(self, ref: Ref, name: str) -> Any:
         """What traced code sees of an outside value. The name is for reports."""
         tape, value, kind = self.tape, ref.value, type(ref.value)
         if purity.is_value(value):
-            self._require_equal(ref)
+            if kind in NUMBER_TYPES and self._changes(name, value):
+                self.trace.has_varying = True
+                self._require_type(ref)
+                return Varying(ref)
+            tape.require_equal(ref)
             return value
         if kind is tuple or purity.is_named_tuple(kind):
             self._require_type(ref)
             return tuple.__new__(kind, self._enter_items(ref, name))
+        if (generator := effects.bound_generator(value)) is not None:
+            tape.require("{} == {}", ref, tape.constant(value))
+            return getattr(self.enter(tape.constant(generator), name), value.__name__)
         if kind is slice or kind is MethodType:
             self._require_type(ref)
             fields = ("start", "stop", "step") if kind is slice else ("__func__", "__self__")
@@ -85,6 +103,9 @@ class Membrane:
         if is_traceable(value):
             return self._enter_array(ref, name)
         self._require_type(ref)
+        if kind is LazyArray:
+            self._entered[id(value)] = ref, self.enter(tape.read("{}({})", view(value), tape.constant(view), ref), name)
+            return self._entered[id(value)][1]
         return self._enter_container(ref, name) if kind is list or kind is dict else self._proxy(ref, name)
 
     def enter_constant(self, value: Any) -> Any:
@@ -102,9 +123,9 @@ class Membrane:
         return self.enter(self.tape.read("getattr({}, {})", value, owner, self.tape.constant(attribute)), name)
 
     def item(self, owner: Ref, key: Any, name: str) -> Any:
-        return self.enter(self.tape.read("{}[{}]", owner.value[key], owner, self.tape.constant(key)), name)
+        return self.enter(self._read_item(owner, key), name)
 
-    def stand_in(self, ref: Ref) -> FunctionType:
+    def stand_in(self, ref: Ref) -> Callable[..., Any]:
         """The same code, whose globals, closure and defaults come through the membrane."""
         function, tape = ref.value, self.tape
         if known := self._stand_ins.get(id(function)):
@@ -113,22 +134,30 @@ class Membrane:
         tape.require(
             "{0}.__code__ is {1} and {0}.__globals__ is {2}", ref, *map(tape.constant, (code, function.__globals__))
         )
-        if obstacle := bytecode.obstacle(code, code.co_filename):
-            abandon(obstacle.reason, obstacle.where)
-        if id(function.__globals__) not in self._globals:
-            self._globals[id(function.__globals__)] = _Globals(self, function)
-        cells = tuple(self._enter_cell(ref, number, name) for number, name in enumerate(code.co_freevars))
-        copy = FunctionType(code, self._globals[id(function.__globals__)], function.__name__, None, cells)
+        scan = bytecode.scan(code, code.co_filename)
+        if scan.obstacle:
+            abandon(scan.obstacle.reason, scan.obstacle.where)
+        self._assigns_nonlocals |= scan.assigns_nonlocals
+        if id(function.__globals__) not in self.globals:
+            self.globals[id(function.__globals__)] = Globals(self, function)
+        cells = tuple([self._enter_cell(ref, number, name) for number, name in enumerate(code.co_freevars)])
+        copy = FunctionType(scan.code, self.globals[id(function.__globals__)], function.__name__, None, cells)
         if function.__defaults__:
             copy.__defaults__ = self.attribute(ref, "__defaults__", "default")
         if function.__kwdefaults__:
             copy.__kwdefaults__ = self.attribute(ref, "__kwdefaults__", "default")
-        self._stand_ins[id(function)] = copy
-        return copy
+        known = self._stand_ins[id(function)] = partial(_without_handlers, copy) if scan.had_handlers else copy
+        return known
+
+    def new_proxy(self, handler: Handler) -> Proxy:
+        self.proxies.append(Proxy(handler))
+        return self.proxies[-1]
 
     def seal(self) -> None:
         """Objects that were told apart by identity must stay apart."""
         self.tape.require_distinct(self._interchangeable)
+        if self._assigns_nonlocals:
+            self.tape.require_distinct([cell.original for cell in self.cells.values()])
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -136,23 +165,22 @@ class Membrane:
         try:
             yield
         finally:
-            for namespace in self._globals.values():
-                namespace.clear()
+            for namespace in self.globals.values():
+                namespace.close()
             for proxy in self.proxies:
                 object.__setattr__(proxy, "_onepass_handler", None)
             vars(self).clear()
 
+    def _enter_argument(self, ref: Ref, name: str) -> Any:
+        if type(ref.value) in (bool, int, str):
+            self.tape.hints.append(ref)
+        return self.enter(ref, name)
+
+    def _read_item(self, owner: Ref, key: Any) -> Ref:
+        return self.tape.read("{}[{}]", owner.value[key], owner, self.tape.constant(key))
+
     def _require_type(self, ref: Ref) -> None:
         self.tape.require("type({}) is {}", ref, self.tape.constant(type(ref.value)))
-
-    def _require_equal(self, ref: Ref) -> None:
-        value = ref.value
-        same = "{0} == {1}"
-        if isinstance(value, np.generic):
-            same = "{0}.dtype == {1}.dtype and {0}.tobytes() == {1}.tobytes()"
-        elif isinstance(value, complex | range) or (isinstance(value, float) and not abs(value) > 0):
-            same = "repr({0}) == repr({1})"  # Equality would confuse 0.0 with -0.0, and NaN with nothing.
-        self.tape.require(f"{{0}} is {{1}} or type({{0}}) is type({{1}}) and {same}", ref, self.tape.constant(value))
 
     def _enter_items(self, sequence: Ref, name: str, labels: list[Any] | None = None) -> list[Any]:
         if len(sequence.value) > LARGEST_CONTAINER:
@@ -182,32 +210,29 @@ class Membrane:
         return copy
 
     def _enter_cell(self, function: Ref, number: int, name: str) -> CellType:
+        cell = function.value.__closure__[number]
+        original = self.tape.read(f"{{}}.__closure__[{number}]", cell, function)
+        if known := self.cells.get(id(cell)):
+            self.tape.require("{} is {}", original, known.original)
+            return known.copy
         try:
-            value = function.value.__closure__[number].cell_contents
+            value = cell.cell_contents
         except ValueError:
             abandon(f"its free variable {name} has no value yet")
-        return CellType(self.enter(self.tape.read(f"{{}}.__closure__[{number}].cell_contents", value, function), name))
+        inside = self.enter(self.tape.read("{}.cell_contents", value, original), name)
+        self.cells[id(cell)] = Cell(original, CellType(inside), inside)
+        return self.cells[id(cell)].copy
 
     def _proxy(self, ref: Ref, name: str) -> Proxy:
-        proxy = Proxy(self._handler(self, ref, name))
+        is_generator = effects.is_generator(type(ref.value))
+        proxy = self.new_proxy(effects.Generator(ref, True) if is_generator else self._handler(self, ref, name))
         self._entered[id(ref.value)] = ref, proxy
-        self.proxies.append(proxy)
         return proxy
 
 
-class _Globals(TracedGlobals):
-    """A module's globals and builtins, each entered when it is first read."""
-
-    def __init__(self, membrane: Membrane, function: Any) -> None:
-        # C code imports and warns through these, without going by __missing__.
-        super().__init__(__builtins__=function.__builtins__, __name__=function.__globals__.get("__name__"))
-        self._membrane = membrane
-        self._module, self._builtins = map(membrane.tape.constant, (function.__globals__, function.__builtins__))
-
-    def __missing__(self, name: str) -> Any:
-        membrane, namespace = self._membrane, self._module
-        if name not in namespace.value:
-            membrane.tape.require("{} not in {}", membrane.tape.constant(name), namespace)
-            namespace = self._builtins
-        value = self[name] = membrane.item(namespace, name, name)
-        return value
+def _without_handlers(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """An error that a handler might have caught must end the trace, even if the caller is `hasattr` or `next`."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        raise RuntimeError(f"a try statement may catch {error!r}").with_traceback(error.__traceback__) from None

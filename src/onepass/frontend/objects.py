@@ -15,7 +15,8 @@ from types import (
 )
 from typing import Any
 
-from onepass.frontend import dispatch, purity, reflection
+from onepass.frontend import bytecode, dispatch, effects, purity, reflection, varying
+from onepass.frontend.errors import user_frame
 from onepass.frontend.membrane import Membrane
 from onepass.frontend.proxy import Proxy, handler_of, written
 from onepass.frontend.tape import Ref
@@ -38,9 +39,9 @@ class Wrapper:
 _PASSIVE = (FunctionType, Wrapper, staticmethod, classmethod, MemberDescriptorType, purity.FIELD_GETTER)
 
 
-def class_member(kind: type, name: str) -> Any:
+def class_member(kind: type, name: str, after: type | None = None) -> Any:
     """What a class holds under a name, without running a descriptor."""
-    for base in kind.__mro__:
+    for base in kind.__mro__[kind.__mro__.index(after) + 1 :] if after else kind.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]
     return ABSENT
@@ -125,16 +126,25 @@ class Outsider(Instance):
     def __init__(self, membrane: Membrane, ref: Ref, name: str) -> None:
         super().__init__(membrane, type(ref.value))
         self.ref, self._name = ref, name
+        self.seen: set[str] = set()
+        """The attributes that it has been asked for."""
         self._read: dict[str, Any] = {}
 
     def get(self, proxy: Proxy, name: str) -> Any:
-        if name in self._read and name not in written(proxy):
-            return self._read[name]
-        return super().get(proxy, name)
+        self.seen.add(name)
+        value = self._read[name] if name in self._read and name not in written(proxy) else super().get(proxy, name)
+        # These must stay themselves, for `is` and for dtype=, but their calls would ask for their arguments' values.
+        is_cast = purity.is_number_type(value)
+        is_formula = self.membrane.trace.has_varying and purity.is_math_function(value)
+        if (is_cast or is_formula) and (frame := user_frame()) and bytecode.is_reading_callee(frame):
+            return functools.partial(reflection.cast if is_cast else varying.formula, value)
+        return value
 
     def special(self, proxy: Proxy, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name == "__call__":
             return self._call(proxy, args, kwargs)
+        if type(member := class_member(self.kind, name)) is FunctionType and member in dispatch.RULES:  # np.mgrid[...]
+            return dispatch.call(member, (self.ref.value, *args), kwargs)
         return super().special(proxy, name, args, kwargs)
 
     def _stored(self, proxy: Proxy, name: str, member: Any) -> Any:
@@ -163,6 +173,11 @@ class Outsider(Instance):
             return function(*first, *args, **{**keywords, **kwargs})
         if replacement := reflection.REPLACEMENTS.get(id(target)):
             return replacement(self.membrane, *args, **kwargs)
+        if target is super:
+            return self.membrane.new_proxy(Super(self.membrane, *(args or _implicit_arguments())))
+        if effects.makes_generator(target):
+            self.membrane.tape.require("{} is {}", self.ref, self.membrane.tape.constant(target))
+            return self.membrane.new_proxy(effects.Generator.make(target, args, kwargs))
         if purity.is_library_function(target):
             return dispatch.call(target, args, kwargs)
         if isinstance(target, type):
@@ -181,11 +196,45 @@ class Outsider(Instance):
         is_plain = type(kind) in (type, abc.ABCMeta) and not getattr(kind, "__abstractmethods__", None)
         if not is_plain or class_member(kind, "__new__") is not object.__new__ or hasattr(kind, "__del__"):
             abandon(f"it makes a {kind.__name__}, which may have effects")
-        instance = Proxy(Instance(self.membrane, kind))
-        self.membrane.proxies.append(instance)
+        instance = self.membrane.new_proxy(Instance(self.membrane, kind))
         if args or kwargs or class_member(kind, "__init__") is not object.__init__:
             handler_of(instance).special(instance, "__init__", args, kwargs)
         return instance
+
+
+class Super:
+    """What super() gives: the members of an object's class that come after one of its bases."""
+
+    kind = super
+
+    def __init__(self, membrane: Membrane, start: Any, instance: Any) -> None:
+        if type(start) is not Proxy or type(instance) is not Proxy or issubclass(handler_of(instance).kind, type):
+            abandon("it calls super() for a class or a built-in type")
+        self._membrane, self._start, self._instance = membrane, handler_of(start).ref.value, instance
+
+    def get(self, proxy: Proxy, name: str) -> Any:
+        tape, search = self._membrane.tape, (handler_of(self._instance).kind, name, self._start)
+        ref = tape.read("{}({}, {}, {})", class_member(*search), *map(tape.constant, (class_member, *search)))
+        if ref.value is object.__init__:
+            tape.require("{} is {}", ref, tape.constant(ref.value))
+            return lambda: None
+        if type(ref.value) is property:
+            return self._membrane.enter(ref, name).fget(self._instance)
+        if not _is_users_method(ref.value):
+            abandon(f"it uses super().{name}")
+        return MethodType(self._membrane.enter(ref, name), self._instance)
+
+    def set(self, proxy: Proxy, name: str, value: Any) -> None:
+        raise AttributeError(name)
+
+    def special(self, proxy: Proxy, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return abandon(f"it uses {name} of super()")
+
+
+def _implicit_arguments() -> tuple[Any, Any]:
+    frame = user_frame()
+    assert frame
+    return frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[: frame.f_code.co_argcount][0]]
 
 
 def _is_users_method(member: Any) -> bool:

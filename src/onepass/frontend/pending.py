@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 
+from onepass.fusion.updates import MOST_REGIONS
 from onepass.ir.graph import ancestry
 from onepass.ir.nodes import Input, Map, Node, Splice, View
 
@@ -21,6 +22,8 @@ def worth_keeping(roots: Sequence[Node], live: Container[Node]) -> list[Node]:
 
 def is_cheap_expansion(value: Node, stored: Container[Node]) -> bool:
     """Whether a value is much larger than all that it reads, and takes little arithmetic, as an outer sum does."""
+    if isinstance(value.kind, Splice):
+        return False  # It is being filled in, and would grow with each assignment.
     nodes, read, work = [value], 0, 0
     for node in nodes:
         if node in stored or isinstance(node.kind, Input):
@@ -34,6 +37,15 @@ def is_cheap_expansion(value: Node, stored: Container[Node]) -> bool:
         if len(nodes) > _SHORT or work > _CHEAP * value.size:
             return False
     return 4 * read <= value.size
+
+
+def patched_input(value: Node) -> Node | None:
+    """The input of which a value changes so little that writing in place beats a copy, even through a temporary."""
+    regions, base = {}, value
+    while isinstance(base.kind, Splice):
+        regions[base.kind.region], base = base.inputs[1].size, base.inputs[0]
+    is_small = 0 < len(regions) <= MOST_REGIONS and 2 * sum(regions.values()) < base.size
+    return base if is_small and isinstance(base.kind, Input) else None
 
 
 def substitute(roots: Iterable[Node], new: dict[Node, Node]) -> None:

@@ -10,7 +10,7 @@ import operator
 import sys
 import typing
 from collections.abc import Iterator
-from types import EllipsisType, FunctionType, NoneType, NotImplementedType
+from types import BuiltinFunctionType, EllipsisType, FunctionType, NoneType, NotImplementedType
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,12 @@ _PURE = {
     "numpy.fft": "fftfreq rfftfreq",
     "scipy.linalg": """solve solve_triangular solve_banded inv pinv det norm lstsq cholesky cho_factor cho_solve lu
         lu_factor lu_solve qr svd svdvals eig eigh eigvals eigvalsh expm toeplitz""",
+    "scipy.ndimage": """convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d gaussian_laplace
+        uniform_filter uniform_filter1d median_filter minimum_filter maximum_filter sobel prewitt laplace
+        binary_dilation binary_erosion distance_transform_edt map_coordinates shift rotate zoom""",
+    "scipy.signal": "convolve convolve2d correlate correlate2d fftconvolve lfilter filtfilt savgol_filter hilbert",
+    "scipy.integrate": "trapezoid cumulative_trapezoid simpson",
+    "scipy.spatial.distance": "cdist pdist squareform",
     "scipy.special": "logsumexp softmax log_softmax comb factorial",
 }
 _WRITERS = frozenset(
@@ -87,14 +93,26 @@ FIELD_GETTER = type(vars(collections.namedtuple("Pair", "first"))["first"])
 def is_value(value: Any) -> bool:
     """Whether it is immutable, and holds nothing else."""
     kind = type(value)
-    return kind in _VALUE_TYPES or kind in _NUMPY_SCALARS or issubclass(kind, np.dtype)
+    return kind in _VALUE_TYPES or kind in _NUMPY_SCALARS or issubclass(kind, np.dtype) or _is_bfloat16(kind)
 
 
 def is_inert_class(value: Any) -> bool:
     """Whether it is a class that can neither change nor have an effect."""
     if not issubclass(type(value), type):
         return False
-    return value in _INERT_CLASSES or (issubclass(value, BaseException) and value.__module__ == "builtins")
+    return (
+        value in _INERT_CLASSES
+        or _is_bfloat16(value)
+        or (issubclass(value, BaseException) and value.__module__ == "builtins")
+    )
+
+
+def is_math_function(value: Any) -> bool:
+    return isinstance(value, BuiltinFunctionType) and value.__self__ is math
+
+
+def is_number_type(value: Any) -> bool:
+    return type(value) is type and value in _NUMPY_SCALARS and issubclass(value, np.number | np.bool_)
 
 
 def is_inert(value: Any) -> bool:
@@ -133,7 +151,11 @@ def writes_first_argument(function: Any) -> bool:
 
 
 def is_users(function: FunctionType) -> bool:
-    return str(function.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return not is_library_module(str(function.__globals__.get("__name__")))
+
+
+def is_library_module(name: str) -> bool:
+    return name.partition(".")[0] in _LIBRARIES and name != "onepass.demo"
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -141,6 +163,10 @@ def is_named_tuple(kind: type) -> bool:
     if kind.__bases__ != (tuple,) or not hasattr(kind, "_fields"):
         return False
     return all(name in _NAMED_TUPLE_MEMBERS or type(member) is FIELD_GETTER for name, member in vars(kind).items())
+
+
+def _is_bfloat16(kind: type) -> bool:
+    return kind is getattr(sys.modules.get("ml_dtypes"), "bfloat16", None)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from onepass.frontend.errors import Fallback, user_line
 from onepass.frontend.tape import Ref
+from onepass.fusion.plan import Refusal
 from onepass.ir.graph import Graph, Origin, SourceLine, ancestry
 from onepass.ir.nodes import Node
 
@@ -36,6 +37,8 @@ class Recording:
     """What plain NumPy would read and write, over all operations."""
     fallback: Fallback | None
     """Why the function is left to NumPy, if it is. There are then no steps."""
+    refusals: tuple[Refusal, ...] = ()
+    """Why graphs end where no library call makes them."""
 
 
 class Recorder:
@@ -46,6 +49,7 @@ class Recorder:
         self.names: dict[str, str] = {}
         """What to call each of the tape's arrays."""
         self.temporaries: dict[str, int] = {}
+        self.refusals: list[Refusal] = []
         self._definition = definition
         self._origins: WeakKeyDictionary[Node, Origin] = WeakKeyDictionary()
 
@@ -64,6 +68,12 @@ class Recorder:
         origins = {node: self._origins[node] for node in ancestry(graph.roots) if node in self._origins}
         names = tuple(self.names.get(ref.name, "constant") for ref in inputs)
         self.steps.append(Evaluation(replace(graph, origins=origins), names, final))
+
+    def interrupted(self, reason: str) -> None:
+        self.refusals.append(Refusal(reason, user_line() or self._definition))
+
+    def viewed(self, view: Ref, array: Ref) -> None:
+        self.names[view.name] = self.names.get(array.name, "constant")
 
     def stored(self, array: Ref, value: Node) -> None:
         self._temporary(array, self._origins.get(value) or Origin("array", user_line() or self._definition))

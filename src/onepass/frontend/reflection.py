@@ -1,23 +1,40 @@
-"""Forms of the functions that would otherwise see a lazy array or a proxy for what it is."""
+"""Forms of the functions that would otherwise see a lazy array or a proxy for what it is, or have an effect."""
 
 import abc
 import contextlib
+import logging
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onepass.frontend import errstate, purity
+from onepass.frontend import effects, errstate, purity
 from onepass.frontend.array import Lazy, type_of
 from onepass.frontend.membrane import Membrane
 from onepass.frontend.proxy import Proxy, handler_of
 from onepass.frontend.trace import abandon
+from onepass.frontend.varying import Varying, formula, pin
 
 
 def real_type(value: Any) -> type:
     if type(value) is Lazy:
         return type_of(value)
+    if type(value) is Varying:
+        return type(value.ref.value)
     return handler_of(value).kind if type(value) is Proxy else type(value)
+
+
+def cast(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """np.float32(x) and its like. A scalar may not fit in an integer type, which NumPy then reports."""
+    x: Any = args[0] if len(args) == 1 and not kwargs else None
+    if type(x) is Lazy and x.dtype.kind in "biuf":
+        if type_of(x) is np.ndarray and x.ndim:
+            return args[0].astype(kind, copy=False)
+        if x.is_scalar and issubclass(kind, np.floating):
+            return args[0].astype(kind)
+    return formula(kind, *args, **kwargs)
 
 
 def _real_class(classes: Any) -> Any:
@@ -44,7 +61,7 @@ def _issubclass(membrane: Membrane, kind: Any, classes: Any) -> bool:
 
 
 def _hasattr(membrane: Membrane, value: Any, name: str) -> bool:
-    return hasattr(type_of(value) if type(value) is Lazy else value, name)
+    return hasattr(real_type(value) if type(value) in (Lazy, Varying) else value, name)
 
 
 def _callable(membrane: Membrane, value: Any) -> bool:
@@ -54,7 +71,7 @@ def _callable(membrane: Membrane, value: Any) -> bool:
 def _isscalar(membrane: Membrane, element: Any) -> bool:
     if type(element) is Proxy:
         abandon("it asks whether an object is a scalar")
-    return element.is_scalar if type(element) is Lazy else np.isscalar(element)
+    return element.is_scalar if type(element) is Lazy else np.isscalar(pin(element))
 
 
 def _errstate(membrane: Membrane, **modes: Any) -> Any:
@@ -64,7 +81,32 @@ def _errstate(membrane: Membrane, **modes: Any) -> Any:
     return contextlib.nullcontext()
 
 
+def _print(
+    membrane: Membrane, *values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False
+) -> None:
+    files = []
+    if file is not None:
+        files.append(stream := handler_of(file).ref)
+        if stream.value is not sys.stdout and stream.value is not sys.stderr:
+            abandon("it prints to a file")
+        membrane.tape.require("{} is {}", stream, membrane.tape.constant(stream.value))
+    text = effects.line_of_text(values, sep, end)
+    membrane.deferred.append(partial(membrane.tape.call, partial(effects.write_text, bool(flush)), text, *files))
+
+
+def _log(level: int, membrane: Membrane, logger: Proxy, /, *args: Any, **kwargs: Any) -> None:
+    """A message below the logger's level has no effect."""
+    ref = handler_of(logger).ref
+    is_enabled = bool(ref.value.isEnabledFor(level))
+    membrane.tape.require(f"bool({{}}.isEnabledFor({level})) is {is_enabled}", ref)
+    if is_enabled:
+        abandon("it logs a message")
+
+
 REPLACEMENTS: dict[int, Callable[..., Any]] = {
+    id(print): _print,
+    id(logging.Logger.debug): partial(_log, logging.DEBUG),
+    id(logging.Logger.info): partial(_log, logging.INFO),
     id(type): _type,
     id(isinstance): _isinstance,
     id(issubclass): _issubclass,

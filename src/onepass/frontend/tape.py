@@ -23,6 +23,9 @@ class Verdict(Enum):
     """The plain function must run."""
 
 
+MOST_STEPS = 20_000
+"""A longer trace is not kept, so that a loop of any length runs in bounded memory."""
+
 Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
@@ -31,6 +34,22 @@ class Ref(NamedTuple):
 
     name: str
     value: Any
+
+
+class ScalarBits(bytes):
+    """The bits of a constant that is a variable of the replay. It equals no other, since it may differ next time."""
+
+    source: Ref
+    __hash__ = object.__hash__
+
+    @classmethod
+    def of(cls, scalar: Ref) -> "ScalarBits":
+        bits = cls(scalar.value.tobytes())
+        bits.source = scalar
+        return bits
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
 
 
 class _Step(NamedTuple):
@@ -42,11 +61,16 @@ class Tape:
     def __init__(self) -> None:
         self.replayable = True
         self.has_expectations = False
+        self.hints: list[Ref] = []
+        """Values that may decide the cost of a call: the settings, and arguments such as counts and flags."""
         self._constants: list[Any] = []
         self._guards: list[str] = []
         self._steps: list[_Step] = []
         self._variables = 0
         self._calls_library = False
+        self._commit: int | None = None
+        self._undo: list[Callable[[], Any]] = []
+        self._reads: dict[str, tuple[str, list[str]]] = {}
 
     def constant(self, value: Any) -> Ref:
         self._constants.append(value)
@@ -56,16 +80,28 @@ class Tape:
         """An outside value, which the template fetches without side effects."""
         ref = self._variable("g", value)
         self._guards.append(f"{ref.name} = {_filled(template, operands)}")
+        self._reads[ref.name] = template, [operand.name for operand in operands]
         return ref
 
     def read_items(self, sequence: Ref) -> list[Ref]:
         """The items of an outside sequence, whose length becomes a guard."""
         items = [self._variable("g", item) for item in sequence.value]
         self._guards.append(f"[{_names(items)}] = {sequence.name}")
+        template = "{}[%d]" if isinstance(sequence.value, tuple | list) else "[*{}][%d]"
+        self._reads |= {item.name: (template % number, [sequence.name]) for number, item in enumerate(items)}
         return items
 
     def require(self, template: str, *operands: Ref) -> None:
         self._guards.append(f"if not ({_filled(template, operands)}): return MISS")
+
+    def require_equal(self, ref: Ref) -> None:
+        value = ref.value
+        same = "{0} == {1}"
+        if isinstance(value, np.generic):
+            same = "{0}.dtype == {1}.dtype and {0}.tobytes() == {1}.tobytes()"
+        elif isinstance(value, complex | range | tuple) or (isinstance(value, float) and not abs(value) > 0):
+            same = "repr({0}) == repr({1})"  # Equality would confuse 0.0 with -0.0, and NaN with nothing.
+        self.require(f"{{0}} is {{1}} or type({{0}}) is type({{1}}) and {same}", ref, self.constant(value))
 
     def require_distinct(self, objects: Sequence[Ref]) -> None:
         if len(objects) == 2:
@@ -116,7 +152,19 @@ class Tape:
         else:
             kind = self.constant(type(output.value))
             test = _filled(f"type({{0}}) is {{1}} and len({{0}}) == {len(output.value)}", [output, kind])
-        self._step(f"if not ({test}): return STALE", output)
+        self._step(f"if not ({test}): return undone(undo, STALE)", output)
+
+    def checkpoint(self, save: Callable[[Any], Callable[[], Any]], state: Ref) -> None:
+        """Steps are about to change outside state. `save` gives a function that puts it back if the call fails."""
+        self._undo.append(save(state.value))
+        self._step(f"undo += ({self.operand(save).name}({state.name}),)", state)
+
+    def undo(self) -> None:
+        _undone(self._undo, None)
+
+    def commit(self) -> None:
+        """The call has had effects, so an error in a later step must not make it run again."""
+        self._commit = len(self._steps)
 
     def spoil(self) -> None:
         """Python has seen an array's values, so another call may take another path."""
@@ -125,24 +173,41 @@ class Tape:
 
     def replay(self, result: Ref) -> Replay:
         """A function that repeats the steps if the guards hold."""
-        lines, seen = [f"return {result.name}"], {result.name}
+        blocks, seen = [], {result.name}
         for line, variables in reversed(self._steps):
-            if dead := [name for name in dict.fromkeys(variables) if name[0] == "v" and name not in seen]:
-                seen.update(dead)
-                lines.append(f"del {', '.join(dead)}")
-            lines.append(line)
+            dead = [name for name in dict.fromkeys(variables) if name[0] == "v" and name not in seen]
+            seen.update(dead)
+            blocks.append(f"{line}; del {', '.join(dead)}" if dead else line)
+        blocks.reverse()
+        steps, effects = blocks[: self._commit] or ["pass"], blocks[self._commit :]
         if self._calls_library:
-            lines = [*(f"    {line}" for line in lines), 'with errstate(all="ignore"):']
-        return self._function(lines[::-1])
+            steps = ['with errstate(all="ignore"):', *(f"    {line}" for line in steps)]
+        return self._function(self._guards, steps, [*effects, f"return {result.name}"])
 
     def refusal(self) -> Replay:
         """A function that asks for the plain function if the guards hold."""
-        return self._function(["return PLAIN"])
+        return self._function(self._guards, ["pass"], ["return PLAIN"])
 
-    def _function(self, body: Sequence[str]) -> Replay:
+    def quick_refusal(self, layouts: Mapping[str, tuple[Any, Any]]) -> Replay:
+        """The same, but it tests only the hints and these arrays' shapes and dtypes. Plain calls cannot go stale."""
+        tests = [
+            f"(x := {self._path(name)}).shape == {self.constant(shape).name} and x.dtype == {self.constant(dtype).name}"
+            for name, (shape, dtype) in layouts.items()
+        ]
+        for name, value in self.hints:
+            same, kind = self.constant(value).name, self.constant(type(value)).name
+            tests.append(f"((x := {self._path(name)}) is {same} or type(x) is {kind} and x == {same})")
+        return self._function([f"return PLAIN if {' and '.join(tests)} else MISS"], ["pass"], [])
+
+    def _path(self, name: str) -> str:
+        template, operands = self._reads.get(name, (name, []))
+        return template.format(*map(self._path, operands))
+
+    def _function(self, guards: Sequence[str], steps: Sequence[str], effects: Sequence[str]) -> Replay:
         constants = ", ".join([f"k{number}" for number in range(len(self._constants))])
-        guards, steps = ("\n            ".join(lines) for lines in (self._guards, body))
-        return _compiled(_SOURCE.format(constants=constants, guards=guards, steps=steps))(*self._constants)
+        inner, outer = "\n" + 12 * " ", "\n" + 8 * " "
+        source = _SOURCE.format(constants, inner.join(guards), inner.join(steps), outer.join(effects))
+        return _compiled(source)(*self._constants)
 
     def _variable(self, prefix: str, value: Any) -> Ref:
         self._variables += 1
@@ -151,6 +216,8 @@ class Tape:
     def _step(self, line: str, *refs: Ref) -> None:
         if self.replayable:
             self._steps.append(_Step(line, tuple([ref.name for ref in refs])))
+            if len(self._steps) > MOST_STEPS:
+                self.spoil()
 
     def _spell(self, value: Any, used: list[Ref]) -> str:
         if type(value) is Ref:
@@ -171,18 +238,26 @@ _SAME_LAYOUT = (
 )
 
 _SOURCE = """
-def bind({constants}):
+def bind({}):
     def replay(args, kwargs):
         try:
-            {guards}
+            {}
         except Exception:
             return MISS
+        undo = ()
         try:
-            {steps}
+            {}
         except Exception:
-            return PLAIN
+            return undone(undo, PLAIN)
+        {}
     return replay
 """
+
+
+def _undone(undo: Sequence[Callable[[], Any]], verdict: Verdict | None) -> Verdict | None:
+    for restore in reversed(undo):
+        restore()
+    return verdict
 
 
 def _parts(value: Any) -> Sequence[Any]:
@@ -205,7 +280,7 @@ def _filled(template: str, operands: Sequence[Ref]) -> str:
 
 @lru_cache(maxsize=256)
 def _compiled(source: str) -> Callable[..., Replay]:
-    namespace: dict[str, Any] = {**Verdict.__members__, "errstate": np.errstate}
+    namespace: dict[str, Any] = {**Verdict.__members__, "errstate": np.errstate, "undone": _undone}
     exec(compile(source, "<onepass replay>", "exec"), namespace)
     bind: Callable[..., Replay] = namespace["bind"]
     return bind

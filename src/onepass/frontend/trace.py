@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
 from onepass.frontend import pending
+from onepass.frontend.cropping import crop
 from onepass.frontend.errors import Abandoned, Fallback, user_line
+from onepass.frontend.loops import Loop, Loops
 from onepass.frontend.memory import Memory, can_update, input_for, may_overlap_itself
 from onepass.frontend.recording import Recorder
-from onepass.frontend.tape import Ref, Tape
+from onepass.frontend.tape import Ref, ScalarBits, Tape
+from onepass.frontend.values import as_complex, as_packed
 from onepass.frontend.windows import Order
 from onepass.ir.graph import Graph, Result, SourceLine, Update, ancestry
-from onepass.ir.nodes import Input, Map, Node
+from onepass.ir.nodes import DType, Input, Map, Node, Shape
 from onepass.runtime import program
+from onepass.runtime.counters import counts
 
 LONGEST_GRAPH = 1024
-"""Operations after which everything pending is evaluated."""
+"""Operations after which everything pending is evaluated, even in the middle of a step."""
 MANY_OPERATIONS = 512
 TINY_OPERATION = 16_384
 """Bytes moved. Tracing an operation takes longer than NumPy needs for one of this size."""
 
+_FEW_OPERATIONS = 16  # Until then, looking for loops is not worth its time.
+_MOST_PLANS_IN_ONE_PLACE = 8
+_COST_OF_UNIT_WEIGHT = 12  # Instructions. A math function weighs more, since it takes longer to compile.
 _PINNED_ARRAYS = 4
 _PINNED_BYTES = 16 << 20
 _SLACK_SECONDS = 5e-6
@@ -59,8 +69,19 @@ class Trace:
         self.library_seconds = 0.0
         self.copied_bytes = 0
         """Private copies for library calls to write to, which NumPy would not make."""
-        self._instructions = 0
-        self._own_seconds = 0.0
+        self.own_seconds = 0.0
+        """An estimate for the kernels and copies."""
+        self.loops = Loops()
+        self.has_varying = False
+        self.formulas = 0
+        """How many operations on varying numbers the guards repeat."""
+        self.instructions = 0
+        self._weight = 0
+        self._plans: Counter[Hashable] = Counter()
+        self._births: dict[Hashable, weakref.ref[Memory]] = {}
+        self._on_probation: dict[Hashable, tuple[weakref.ref[Memory], weakref.ref[Node]]] = {}
+        self._transient: set[Hashable] = set()
+        """The places whose values a step leaves in a variable, for the next to replace unread."""
         self._checks: list[Node] = []
         self._pending: list[weakref.ref[Memory]] = []
         self._arrays: weakref.WeakKeyDictionary[Node, Ref] = weakref.WeakKeyDictionary()
@@ -76,17 +97,27 @@ class Trace:
         return (
             self.operations * _NUMPY_SECONDS_PER_OPERATION
             + self.numpy_bytes * _NUMPY_SECONDS_PER_BYTE
-            + self._instructions * _NUMPY_SECONDS_PER_INSTRUCTION
+            + self.instructions * _NUMPY_SECONDS_PER_INSTRUCTION
         )
+
+    @property
+    def largest_arrays(self) -> dict[str, tuple[Shape, DType]]:
+        """The layouts of the few of the caller's arrays that say most about the cost of a call, by their variables."""
+        largest = sorted(self._origins(), key=lambda array: -array.value.size)[:3]
+        return {name: (array.shape, array.dtype) for name, array in largest}
 
     def begin(self, operation: str) -> None:
         """Called before each of the user's operations, when every value that matters is in some memory."""
         self.operation = operation
         self.operations += 1
-        if self.operations > MANY_OPERATIONS:
+        if self.operations > _FEW_OPERATIONS:
+            loop = self.loops.advance()
             if not self.strict and self.numpy_bytes + self.library_bytes < self.operations * TINY_OPERATION:
-                abandon("it makes many small operations, which NumPy runs faster than they can be traced")
-            if self.operations - self._flushed_at > LONGEST_GRAPH:
+                if self.operations > MANY_OPERATIONS:
+                    abandon("it makes many small operations, which NumPy runs faster than they can be traced")
+            elif loop and loop.is_due(self._weight, lambda: self._live().values()):
+                self._cut(loop)
+            elif self.operations - self._flushed_at > LONGEST_GRAPH:
                 self._flush()
         if self._stored_bytes > _PINNED_BYTES:
             self._stored_bytes = 0
@@ -118,6 +149,7 @@ class Trace:
     def allocate(self, value: Node, order: Order) -> Memory:
         memory = Memory(value.dtype, order, value)
         self._pending.append(weakref.ref(memory))
+        self._births[self.loops.place] = self._pending[-1]
         self._computed(value, value)
         return memory
 
@@ -146,22 +178,23 @@ class Trace:
         if self.recorder:
             self.recorder.computed(failure, self.operation)
 
-    def store(self, memories: Iterable[Memory]) -> None:
+    def store(self, memories: Iterable[Memory], spared: Sequence[Memory | None] = ()) -> None:
         """Evaluate these in one graph, along with the live values that are worth keeping from the same work."""
         wanted = _pending_values(memories)
         if not wanted:
             return
         live = {value: memory for memory, value in self._live().items()}
-        wanted |= {live[value]: value for value in pending.worth_keeping([*self._checks, *wanted.values()], live)}
-        graph = self._graph(wanted, ())
-        inputs = [self._arrays[node] for node in graph.inputs]
-        # Whoever keeps the graph must not keep our Input nodes, whose lives decide when arrays are freed.
-        copies = {node: Node(node.kind, (), node.dtype, node.shape) for node in graph.inputs}
-        self._substitute(graph.roots, copies)
-        arrays = self._run(graph.replaced(copies), inputs, final=False)
+        kept = pending.worth_keeping([*self._checks, *wanted.values()], live)
+        wanted |= {live[value]: value for value in kept if live[value] not in spared}
+        patched = self._patched(wanted, live)
+        results = {memory: value for memory, value in wanted.items() if memory not in patched}
+        graph = self._graph(results, [Update(base, wanted[memory]) for memory, base in patched.items()])
+        arrays = dict(zip(results, self._run_cropped(graph), strict=True))
+        arrays |= {memory: self._arrays.pop(base) for memory, base in patched.items()}
         self._checks.clear()
         new = {}
-        for (memory, value), array in zip(wanted.items(), arrays, strict=True):
+        for memory, value in wanted.items():
+            array = self._output(memory, arrays[memory])
             self.hold(memory, array)
             if value.inputs and memory.value:
                 new[value] = memory.value
@@ -177,6 +210,7 @@ class Trace:
         if self.fallback:
             raise Abandoned
         results = [memory for memory in results if memory.origin is None]
+        self.store(self._patched(_pending_values(results), self._live().values()))
         if self._targets:
             self._guard_updates(list(self._targets.values()), True)
         updates, copies = [], []
@@ -189,7 +223,7 @@ class Trace:
         self._spend(2 * copied * _NUMPY_SECONDS_PER_BYTE)
         wanted = _pending_values([*results, *(memory for _, memory in copies)])
         graph = self._graph(wanted, updates)
-        inputs = [self._arrays[node] for node in graph.inputs]
+        inputs = [self._input(node) for node in graph.inputs]
         if self.recorder:
             if graph.roots:
                 self.recorder.evaluated(graph, inputs, final=True)
@@ -198,8 +232,9 @@ class Trace:
             return
         if graph.roots:
             for memory, array in zip(wanted, self._run(graph, inputs, final=True), strict=True):
-                memory.stored = array
+                memory.stored = self._output(memory, array)
         self.committed = True
+        self.tape.commit()
         for origin, memory in copies:
             assert memory.stored
             self.tape.call(np.copyto, origin, memory.stored)
@@ -223,7 +258,9 @@ class Trace:
         size = part.size
         self.numpy_bytes += size * part.dtype.itemsize
         if type(part.kind) is Map:
-            self._instructions += size * part.kind.operator.cost
+            self.instructions += size * part.kind.operator.cost
+            self._weight += part.kind.operator.cost // _COST_OF_UNIT_WEIGHT
+        self._weight += 1
         if self.recorder:
             self.recorder.computed(value, self.operation)
 
@@ -237,18 +274,83 @@ class Trace:
         holders = [(node, holder()) for node, holder in self._holders.items()]
         return sum(memory is None or (memory.value is not node and not memory.origin) for node, memory in holders)
 
-    def _flush(self) -> None:
-        self._flushed_at = self.operations
+    def _cut(self, loop: Loop) -> None:
+        """Evaluate what the loop's next step may read."""
+        loop.cut_at = loop.steps
+        if self.recorder:
+            self.recorder.interrupted("this loop runs a few steps at a time, so that they share a plan")
+        self._transient.update(
+            place for place, (memory, node) in self._on_probation.items() if not (memory() or node())
+        )
         live = self._live()
-        self.store([memory for memory, value in live.items() if not pending.is_cheap_expansion(value, ())])
+        born = {place: memory for place, reference in self._births.items() if (memory := reference()) in live}
+        self._births.clear()
+        # A value left pending would stand in the way of an update in place.
+        is_patching = any(map(pending.patched_input, live.values()))
+        self._flush([] if is_patching else [born[place] for place in self._transient.intersection(born)])
+        self._on_probation = {
+            place: (weakref.ref(memory), weakref.ref(memory.value))
+            for place, memory in born.items()
+            if memory and memory.stored and memory.value
+        }
+
+    def _flush(self, spared: Sequence[Memory | None] = ()) -> None:
+        self._flushed_at, self._weight = self.operations, 0
+        due = [
+            memory
+            for memory, value in self._live().items()
+            if memory not in spared and not pending.is_cheap_expansion(value, ())
+        ]
+        self.store(due, spared)
+
+    def _patched(self, wanted: dict[Memory, Node], live: Iterable[Node]) -> dict[Memory, Node]:
+        """The memories to update in place, each with the input that is its private array."""
+        patched = {}
+        for memory, value in wanted.items():
+            base = pending.patched_input(value)
+            is_own = base in self._holders and self._holders[base]() is memory if base else False
+            if base and is_own and base is not self._outside.get(memory) and not (memory.shared or memory.is_snapshot):
+                patched[memory] = base
+        if not patched:
+            return {}
+        values = set(wanted.values())
+        if len(values) < len(wanted):
+            return {}  # A copy with the same value must have an array of its own.
+        still_read = set(ancestry(live, values.__contains__))
+        return {memory: base for memory, base in patched.items() if base not in still_read}
+
+    def _run_cropped(self, graph: Graph) -> list[Ref]:
+        # Whoever keeps the graph must not keep our Input nodes, whose lives decide when arrays are freed.
+        new, boxes = crop(graph)
+        inputs = [self._input(node) for node in graph.inputs]
+        if self.recorder:
+            self.recorder.replaced(new)
+        for number, (node, array) in enumerate(zip(graph.inputs, inputs, strict=True)):
+            if node in boxes:
+                inputs[number] = self.tape.call(operator.getitem, array, self.tape.operand(boxes[node]))
+                if self.recorder:
+                    self.recorder.viewed(inputs[number], array)
+        return self._run(graph.replaced(new), inputs, final=False)
 
     def _substitute(self, roots: Iterable[Node], new: dict[Node, Node]) -> None:
         pending.substitute(roots, new)
         if self.recorder:
             self.recorder.replaced(new)
 
+    def _input(self, node: Node) -> Ref:
+        array = self._arrays[node]
+        if array.value.dtype.kind != "c":
+            return array
+        packed = self.tape.call(as_packed, array)
+        if self.recorder:
+            self.recorder.viewed(packed, array)
+        return packed
+
+    def _output(self, memory: Memory, array: Ref) -> Ref:
+        return self.tape.call(as_complex, array) if memory.dtype.kind == "c" != array.value.dtype.kind else array
+
     def _graph(self, wanted: dict[Memory, Node], updates: Sequence[Update]) -> Graph:
-        results = tuple([Result(value, memory.order) for memory, value in wanted.items()])
+        results = tuple([Result(value, memory.value_order) for memory, value in wanted.items()])
         roots = [
             *self._checks,
             *wanted.values(),
@@ -260,6 +362,7 @@ class Trace:
     def _run(self, graph: Graph, inputs: Sequence[Ref], final: bool) -> list[Ref]:
         if self.recorder:
             self.recorder.evaluated(graph, inputs, final)
+        plans = counts["plans"]
         try:
             prepared = program.prepare(graph)
         except MemoryError:
@@ -267,15 +370,30 @@ class Trace:
         except Exception as error:
             self.fault = error
             abandon(f"onepass failed to compile it ({type(error).__name__}: {error})")
+        if counts["plans"] > plans and self.loops.place and not self.strict:
+            self._plans[self.loops.place] += 1
+            if self._plans[self.loops.place] > _MOST_PLANS_IN_ONE_PLACE:
+                abandon("each step of this loop needs a plan of its own, which takes longer than NumPy does")
         self._spend(prepared.seconds)
-        return self.tape.unpack(self.tape.call(prepared.run, *inputs))
+        varying = {slot: bits.source for slot, bits in enumerate(prepared.constants) if type(bits) is ScalarBits}
+        if not varying:
+            return self.tape.unpack(self.tape.call(prepared.run, *inputs))
+        run = self.tape.call(partial(_with_scalars, prepared, tuple(varying)), *varying.values())
+        return self.tape.unpack(self.tape.call(operator.call, run, *inputs))
 
     def _spend(self, seconds: float) -> None:
         """Account for work that takes the place of NumPy's, and give up if it is clearly slower."""
-        self._own_seconds += seconds
+        self.own_seconds += seconds
         allowed = 2 * self.numpy_seconds + _LIBRARY_SHARE * self.library_seconds + _SLACK_SECONDS
-        if not self.strict and self._own_seconds > allowed:
+        if not self.strict and self.own_seconds > allowed:
             abandon("NumPy is expected to run it faster")
+
+
+def _with_scalars(prepared: program.Program, slots: Sequence[int], *scalars: Any) -> Any:
+    constants = list(prepared.constants)
+    for slot, scalar in zip(slots, scalars, strict=True):
+        constants[slot] = scalar.tobytes()
+    return prepared.with_constants(constants)
 
 
 def _pending_values(memories: Iterable[Memory]) -> dict[Memory, Node]:

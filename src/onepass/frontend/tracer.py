@@ -1,5 +1,6 @@
 """Runs a function once on lazy arrays, from its arguments to its result or to the reason why there is none."""
 
+import sys
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from onepass import options
 from onepass.frontend import errstate, protocol
 from onepass.frontend.departure import Departure
 from onepass.frontend.errors import Abandoned, Fallback, raising_line
-from onepass.frontend.membrane import Membrane
+from onepass.frontend.membrane import Changes, Membrane
 from onepass.frontend.objects import Outsider, Wrapper
 from onepass.frontend.recording import Recorder, Recording
 from onepass.frontend.tape import Ref
@@ -28,13 +29,18 @@ class Failure(NamedTuple):
     """Whether an exception ended the trace. The plain function will probably raise one too."""
 
 
-def run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ref | Failure:
+def run(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], changes: Changes = lambda *_: False
+) -> Ref | Failure:
     """Unless the result is a failure, the call is complete. If it is, nothing outside has changed."""
-    tape, membrane = trace.tape, Membrane(trace, Outsider)
+    tape, membrane = trace.tape, Membrane(trace, Outsider, changes)
     token = active.set(trace)
+    trace.loops.base = id(sys._getframe())
     try:
         with membrane.opened(), np.errstate(all="ignore"):
-            tape.require("{}() == {}", tape.constant(options.current.get), tape.constant(options.current.get()))
+            settings = tape.read("{}()", options.current.get(), tape.constant(options.current.get))
+            tape.require("{} == {}", settings, tape.constant(settings.value))
+            tape.hints.append(settings)
             departure = Departure(membrane, _call(membrane, function, args, kwargs))
             membrane.seal()
             trace.finish(departure.memories)
@@ -49,9 +55,11 @@ def run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, An
             return Failure(trace.fallback, is_error=False)
         reason = f"tracing it raises {type(error).__name__}: {error}"
         if isinstance(error, CheckFailed):
-            reason = "an index or an exponent is out of range"
+            reason = "an index or an exponent is out of range, or a table is out of order"
         return Failure(Fallback(reason, raising_line(error) or trace.definition), is_error=True)
     finally:
+        if not trace.committed:
+            tape.undo()
         active.reset(token)
 
 
@@ -67,7 +75,8 @@ def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reco
         raise trace.fault
     if isinstance(outcome, Failure):
         return Recording([], 0, 0, outcome.fallback)
-    return Recording(recorder.steps, sum(recorder.temporaries.values()), trace.numpy_bytes + trace.library_bytes, None)
+    temporary_bytes, numpy_bytes = sum(recorder.temporaries.values()), trace.numpy_bytes + trace.library_bytes
+    return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, tuple(recorder.refusals))
 
 
 def definition(function: Any) -> SourceLine:

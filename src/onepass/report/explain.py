@@ -30,7 +30,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     target = target_for(settings)
     texts = cache(lambda routine: (routine_text(routine), target.code(routine)))
     steps: list[KernelReport | LibraryCall] = []
-    refusals: list[Refusal] = []
+    refusals: list[Refusal] = list(recording.refusals)
     temporary_bytes = recording.temporary_bytes
     for step in recording.steps:
         if isinstance(step, LibraryCall):

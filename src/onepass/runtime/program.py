@@ -1,7 +1,7 @@
 """From a graph to a function of arrays."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -31,6 +31,10 @@ class Program:
     """Takes one array for each of the graph's inputs, makes its updates, and gives one array for each result."""
     seconds: float
     """An estimate of how long a run takes."""
+    constants: Sequence[bytes]
+    """The bits of the graph's constants, once for each use."""
+    with_constants: Callable[[Sequence[bytes]], Run]
+    """The same run with other values in their places."""
 
 
 def prepare(graph: Graph, device: Device = HOST) -> Program:
@@ -67,9 +71,13 @@ class _Template:
             self._launches.append((target.compile(launch, interruptible), arguments))
 
     def bind(self, constants: Sequence[Node]) -> Program:
-        words = [node.kind.bits.ljust(8, b"\0") for node in constants if isinstance(node.kind, Const)]
+        bits = [node.kind.bits for node in constants if isinstance(node.kind, Const)]
+        return Program(self._with_constants(bits), self._seconds, bits, self._with_constants)
+
+    def _with_constants(self, constants: Sequence[bytes]) -> Run:
+        words = [bits.ljust(8, b"\0") for bits in constants]
         launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._launches]
-        return Program(self._target.on_device(self._bind(*launches)), self._seconds)
+        return self._target.on_device(self._bind(*launches))
 
 
 _template = lru_cache(MOST_CACHED_PLANS)(_Template)
