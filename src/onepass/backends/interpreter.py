@@ -80,6 +80,8 @@ class _Chunk:
                 self._set(result, values[start] + self._lanes[axis].astype(result.dtype))
             case ssa.Below(result, axis, limit):
                 self._set(result, self._lanes[axis] < values[limit])
+            case ssa.Prefetch():
+                pass
             case ssa.ReduceLanes():
                 self._reduce(instruction)
             case ssa.ScanLanes():

@@ -1,7 +1,7 @@
 """Changes of loop axes: splitting them to undo reshapes, joining contiguous ones, and matching those of two kernels."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from onepass.fusion.context import Context
@@ -29,6 +29,8 @@ def without_divisions(stage: Stage, context: Context) -> Stage:
     divisions = _divisions(stage, context)
     for changes in _remedies(divisions, stage, context):
         candidate = stage
+        if not rigid_axes([stage]).isdisjoint(changes[0]):
+            continue
         for change in changes:
             candidate = candidate.substitute(change)
         if candidate.runs_forwards and len(_divisions(candidate, context)) < len(divisions):
@@ -69,8 +71,15 @@ def _period(axis: Axis, factor: int, divisor: int) -> int | None:
     return period if not uneven and 1 < period < axis.extent and axis.extent % period == 0 else None
 
 
+def rigid_axes(stages: Iterable[Stage]) -> set[Axis]:
+    """Ragged axes and their rows, which cannot be split, joined or reversed."""
+    return {axis for stage in stages if stage.ragged for axis in (stage.ragged, stage.ragged.row) if axis}
+
+
 def are_contiguous(outer: Axis, inner: Axis, stages: Sequence[Stage], indices: Iterable[Index]) -> bool:
     """Whether one loop can run through both."""
+    if not rigid_axes(stages).isdisjoint((outer, inner)):
+        return False
     return all(
         (outer in stage.beside, outer in stage.along) == (inner in stage.beside, inner in stage.along)
         for stage in stages
@@ -80,12 +89,12 @@ def are_contiguous(outer: Axis, inner: Axis, stages: Sequence[Stage], indices: I
     )
 
 
-def refinement(ours: Index, theirs: Index, context: Context) -> Change:
+def refinement(ours: Index, theirs: Index, rigid: Collection[Axis], context: Context) -> Change:
     """A split that brings the axes of two walks over the same elements closer, or nothing."""
     if volume(axes_in([ours])) == volume(axes_in([theirs])):
         for pair in _equal_strides(ours, theirs):
             shorter, longer = sorted(pair, key=lambda axis: axis.extent)
-            if longer.extent > shorter.extent and longer.extent % shorter.extent == 0:
+            if longer.extent > shorter.extent and longer not in rigid and longer.extent % shorter.extent == 0:
                 return split(longer, shorter.extent, context)
     return {}
 
@@ -99,8 +108,15 @@ def matching(addresses: Sequence[tuple[Index, Index]], may_reverse: bool) -> Cha
     for number, (ours, theirs) in enumerate(addresses):
         for sign in (1, -1) if may_reverse and number == 0 else (1,):
             for mine, other in _equal_strides(ours, theirs * sign):
-                if mine.extent == other.extent and mine not in matches and other not in axes_in(matches.values()):
-                    matches[mine] = Index.of(other) * sign + (0 if sign == 1 else other.extent - 1)
+                is_free = mine not in matches and other not in axes_in(matches.values())
+                if not is_free or (mine.extent, mine.offsets) != (other.extent, other.offsets):
+                    continue
+                if sign == -1:
+                    matches[mine] = Index.of(other) * -1 + (other.extent - 1)
+                elif not (mine.row and other.row) or matches.setdefault(mine.row, Index.of(other.row)) == Index.of(
+                    other.row
+                ):
+                    matches[mine] = Index.of(other)
     return matches
 
 

@@ -16,6 +16,7 @@ from onepass.fusion.stage import (
     initial_bins,
     needs_no_memory,
     parameters_for,
+    ragged_bounds,
     step_cost,
     takes_parameters,
     viewed,
@@ -24,11 +25,13 @@ from onepass.fusion.stage import (
 from onepass.fusion.updates import Commit
 from onepass.ir.build import scatter_parts
 from onepass.ir.graph import ancestry
-from onepass.ir.index import ZERO, Index, axes_in
+from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, ragged_axis
 from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
 
 COST_OF_MEMORY = 32
 """Storing an element and loading it again, in vector instructions."""
+COST_OF_GATHER = 2
+"""Gathering from a second array costs more than computing and storing a whole table would."""
 COST_OF_CACHE = 8
 """The same, for a row that stays in cache."""
 
@@ -67,27 +70,28 @@ def split_into_stages(
             uses[element.node][draft, element] = None
             draft.arrays |= _arrays([element.node])
 
-    def is_kept(node: Node) -> bool:
+    def is_kept(node: Node, is_per_edge: bool) -> bool:
         if _is_always_kept(node) or decided.get(node) or node in bins:
             return True
         if needs_no_memory(node) or isinstance(node.kind, View) or not uses[node]:
             return False
         if any(_overflows(draft, node, context) for draft, _ in uses[node]):
             return True
-        if node in decided:
+        if node in decided or is_per_edge:
             return False
         if node in context.wanted and costs[node] > COST_OF_CACHE:
             return True
         return _worth_keeping(node, uses[node], costs[node], node in after_reduction)
 
     for node in reversed(order):
-        kept = is_kept(node)
+        ragged = next(filter(None, (ragged_axis(element.position) for _, element in uses[node])), None)
+        kept = is_kept(node, ragged is not None)
         needed = node in context.wanted or (kept and (uses[node] or node in bins) and not isinstance(node.kind, Input))
         if kept:
             for draft, element in uses.pop(node, ()):
                 draft.reads.append(element)
         if needed:
-            drafts.append(_start(node, context))
+            drafts.append(_start(node, ragged, context))
             bins.update(initial_bins(node))
             want(drafts[-1], drafts[-1].operands)
         for draft, element in uses.pop(node, ()):
@@ -114,10 +118,20 @@ def _is_always_kept(node: Node) -> bool:
     return isinstance(node.kind, Input) or combined_dimensions(node) is not None
 
 
-def _start(node: Node, context: Context) -> _Draft:
+def _start(node: Node, used_along: Axis | None, context: Context) -> _Draft:
+    """`used_along` is a ragged axis that walks this value. Its own stage is then ragged too."""
     operands = (node,) if combined_dimensions(node) is None else node.inputs
-    kept = position = tuple(Index.of(context.new_axis(extent)) for extent in operands[0].shape)
+    offsets = used_along.offsets if used_along else None
+    if isinstance(node.kind, Reduce) and node.kind.is_ragged:
+        operands, offsets = node.inputs[:-1], node.inputs[-1]
+    row = context.new_axis(offsets.size - 1) if isinstance(offsets, Node) else None
+    axes = [context.new_axis(extent) for extent in operands[0].shape]
+    if row:
+        axes[0] = axes[0]._replace(row=row, offsets=offsets)
+    kept = position = tuple(map(Index.of, axes))
     match node.kind:
+        case Reduce(is_ragged=True) if row:
+            kept = (Index.of(row), *position[1:])
         case Reduce(_, dimensions):
             kept = tuple(index for dimension, index in enumerate(position) if dimension not in dimensions)
         case Scatter(_, dimension):
@@ -128,7 +142,8 @@ def _start(node: Node, context: Context) -> _Draft:
             )
         case Filter():
             kept = (ZERO,)
-    return _Draft(Element(node, kept), tuple(Element(x, position) for x in operands))
+    bounds = list(ragged_bounds(axes[0])) if row else []
+    return _Draft(Element(node, kept), tuple(Element(x, position) for x in operands), reads=bounds)
 
 
 def _arrays(nodes: Iterable[Node]) -> set[Node]:
@@ -165,8 +180,9 @@ def _worth_keeping(node: Node, uses: Uses, cost: int, follows_reduction: bool) -
     if node.size == 1:
         return len(users) > 1 and cost > 8 * COST_OF_MEMORY
     if any(_repeats(draft, element) > 1 for draft, element in uses):
+        is_gathered = any(isinstance(index.atom, Lookup) for _, element in uses for index in element.position)
         # What follows a reduction can join its kernel, so it is kept for nothing.
-        return follows_reduction or cost > COST_OF_MEMORY
+        return follows_reduction or cost > (COST_OF_GATHER if is_gathered else COST_OF_MEMORY)
     if (len(uses) - len(users)) * cost > COST_OF_MEMORY:
         return sum(_share_visited(element) for _, element in uses) > 1.5
     return len(users) > 1 and cost > COST_OF_CACHE

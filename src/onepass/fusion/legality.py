@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from onepass.fusion.axes import rigid_axes
 from onepass.fusion.context import Budget, Context
 from onepass.fusion.order import Pair, best_order, memory_order, preferences
 from onepass.fusion.plan import Refusal
@@ -90,7 +91,7 @@ def _path(stage: Stage, order: Sequence[Axis]) -> list[Axis]:
 def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
     """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
     short: set[Axis] = set()
-    ordered = {axis for stage in stages for axis in stage.ordered}
+    ordered = {axis for stage in stages for axis in stage.ordered} | rigid_axes(stages)
     for axis in reversed(natural[1:]):
         copies = [volume(stage.axes & (short | {axis})) for stage in stages]
         cost = sum(count * stage.cost for count, stage in zip(copies, stages, strict=True))
@@ -118,6 +119,10 @@ def _loop_order(
 ) -> list[Axis] | Refusal:
     """A value is complete when its consumer reads it if its own axes are the outermost of both."""
     required = {pair for stage in stages for pair in itertools.pairwise(stage.ordered)}
+    for stage in stages:
+        if (ragged := stage.ragged) and ragged.row:
+            required |= _outermost(frozenset([ragged.row]), stage.axes, loops)
+            required |= _outermost(stage.beside, stage.axes, loops) if ragged in stage.beside else set()
     if (first := best_order(loops, votes, required) if required else list(loops)) is None:
         return context.refuse(stages[-1].node, "this must go in another order than the work before it")
     order = first
@@ -152,6 +157,8 @@ def _walks_well(stage: Stage, order: Sequence[Axis], natural: Sequence[Axis], lo
         return True
     depth = path.index(_path(stage, natural)[-1])
     column = volume(path[depth + 1 :])
+    if stage.ragged and path[depth + 1 :] == [stage.ragged]:  # Its rows are gathered, so no order streams.
+        return True
     return column <= SHORT or (column <= longest_column and (depth > 0 or volume(path) > LARGE))
 
 
@@ -172,7 +179,7 @@ def uncut_axes(nest: Nest, budget: Budget) -> set[Axis]:
     """Those that a chunk takes whole. A scan is cut along its own axis only if nothing else is there to share out."""
     uncut: set[Axis] = set()
     for stage in nest.stages:
-        uncut.update(stage.ordered[1:])
+        uncut.update(stage.ordered[1:], [stage.ragged] if stage.ragged else [])
         if stage.combiner and stage.combiner.law is Law.SEQUENTIAL:
             may_cut = False
         elif isinstance(stage.node.kind, Scan):
@@ -193,7 +200,11 @@ def _is_across_rows(stage: Stage, order: Sequence[Axis]) -> bool:
 
 def _has_too_few_rows(stage: Stage, order: Sequence[Axis], budget: Budget) -> bool:
     rows, row = stage.beside.intersection(order), stage.along.intersection(order)
-    return bool(row) and (not rows or (volume(rows) < budget.few_rows and volume(row) > budget.long_row))
+    return (
+        bool(row)
+        and not stage.ragged
+        and (not rows or (volume(rows) < budget.few_rows and volume(row) > budget.long_row))
+    )
 
 
 def _unfinished(producer: Stage, consumer: Stage, context: Context) -> Refusal:

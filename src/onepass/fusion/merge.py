@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onepass.fusion.axes import changed, matching, refinement
+from onepass.fusion.axes import changed, matching, refinement, rigid_axes
 from onepass.fusion.context import Context
 from onepass.fusion.legality import Nest, arrange, parameter_count
 from onepass.fusion.plan import Refusal
@@ -137,10 +137,16 @@ class Merger:
         sides = (list(group.nest.stages) for group in (first, second))
         ours, theirs = sorted(sides, key=lambda side: (any(stage.ordered for stage in side), len(side)))
         addresses = self._common_addresses(ours, theirs)
-        while split := refinement(*addresses[0], self._context):
+        rigid = rigid_axes(ours + theirs)
+        while split := refinement(*addresses[0], rigid, self._context):
             ours, theirs = changed(ours, split), changed(theirs, split)
             addresses = self._common_addresses(ours, theirs)
-        stages = changed(ours, matching(addresses, may_reverse=first in second.after or second in first.after)) + theirs
+        stages = (
+            changed(
+                ours, matching(addresses, may_reverse=not rigid and (first in second.after or second in first.after))
+            )
+            + theirs
+        )
         return arrange(sorted(stages, key=lambda stage: self._rank[stage.node]), self._context)
 
     def _common_addresses(self, ours: Sequence[Stage], theirs: Sequence[Stage]) -> list[tuple[Index, Index]]:

@@ -22,6 +22,7 @@ from onepass.ir.index import (
     axes_for,
     axes_in,
     flatten,
+    ragged_axis,
     row_major_strides,
     substitute,
     within,
@@ -38,6 +39,7 @@ from onepass.ir.nodes import (
     Literal,
     Map,
     Node,
+    Owner,
     Reduce,
     Scan,
     Scatter,
@@ -70,9 +72,16 @@ class Element(NamedTuple):
                 array, *tables = node.inputs
                 rank = len(common_shape(tables))
                 indices = [Element(x, broadcast_position(position[:rank], x.shape)) for x in tables]
-                found = (Index.of(Lookup(*index, extent)) for index, extent in zip(indices, array.shape, strict=False))
-                return (*indices, Element(array, (*found, *position[rank:])))
+                found = (index.as_index(extent) for index, extent in zip(indices, array.shape, strict=False))
+                computed = (index for index in indices if not isinstance(index.node.kind, Owner))
+                return (*computed, Element(array, (*found, *position[rank:])))
         return ()
+
+    def as_index(self, extent: int) -> Index:
+        """Its value, in range(extent). In a ragged sweep, the owner of an element is the row being swept."""
+        if isinstance(self.node.kind, Owner) and (axis := ragged_axis(self.position)) and axis.row:
+            return Index.of(axis.row)
+        return Index.of(Lookup(*self, extent))
 
     def region_tests(self) -> list[Within]:
         """For a splice: what must hold for this element to come from the new part."""
@@ -90,6 +99,12 @@ class Element(NamedTuple):
         """What must hold for this element to be safe to load."""
         tests = (within(index, extent) for index, extent in zip(self.position, self.node.shape, strict=True))
         return [test for test in tests if not test.known]
+
+
+def ragged_bounds(axis: Axis) -> tuple[Element, Element]:
+    """Where the current row's piece starts and stops."""
+    assert axis.row and isinstance(axis.offsets, Node)
+    return Element(axis.offsets, (Index.of(axis.row),)), Element(axis.offsets, (Index.of(axis.row) + 1,))
 
 
 def needs_no_memory(node: Node) -> bool:
@@ -149,7 +164,9 @@ def step_cost(node: Node) -> int:
 
 
 def volume(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+    """How many steps their loops take. A ragged axis takes its own once in all, not once for each row."""
+    axes = set(axes)
+    return math.prod(axis.extent for axis in axes - {axis.row for axis in axes})
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +219,15 @@ class Stage:
     def along(self) -> frozenset[Axis]:
         """The axes along which it combines."""
         position = self.operands[0].position
-        return axes_in(position[dimension] for dimension in combined_dimensions(self.node) or ())
+        return axes_in(position[dimension] for dimension in combined_dimensions(self.node) or ()) - self._rows
+
+    @cached_property
+    def ragged(self) -> Axis | None:
+        return next((axis for axis in self.axes if axis.row), None)
+
+    @property
+    def _rows(self) -> set[Axis]:
+        return {self.ragged.row} if self.ragged and self.ragged.row else set()
 
     @cached_property
     def beside(self) -> frozenset[Axis]:

@@ -19,6 +19,7 @@ from onepass.ir.nodes import (
     Literal,
     Map,
     Node,
+    Owner,
     Reduce,
     Scan,
     Scatter,
@@ -121,6 +122,15 @@ def reduce(combiner: Combiner, operands: Sequence[Node], dimensions: Sequence[in
     """The operands have one shape, and the dtypes of the combiner's fields."""
     shape = tuple(extent for dimension, extent in enumerate(operands[0].shape) if dimension not in dimensions)
     return Node(Reduce(combiner, tuple(sorted(dimensions)), field), tuple(operands), operands[field].dtype, shape)
+
+
+def reduce_pieces(combiner: Combiner, operands: Sequence[Node], offsets: Node, field: int = 0) -> Node:
+    shape = (offsets.size - 1, *operands[0].shape[1:])
+    return Node(Reduce(combiner, (0,), field, is_ragged=True), (*operands, offsets), operands[field].dtype, shape)
+
+
+def owner(offsets: Node, extent: int) -> Node:
+    return Node(Owner(), (offsets,), np.dtype(np.int64), (extent,))
 
 
 def scan(combiner: Combiner, operands: Sequence[Node], dimension: int, field: int = 0) -> Node:

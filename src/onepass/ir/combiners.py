@@ -55,6 +55,10 @@ def combine(
     return [values[node] for node in combiner.result]
 
 
+def combine_nodes(combiner: Combiner, left: Fields, right: Fields) -> list[Node]:
+    return combine(combiner, left, right, lambda operator, operands: build.apply(operator, *operands), build.literal)
+
+
 @cache
 def of_ufunc(name: str, dtype: DType, keeps_negative_zero: bool = False) -> Combiner:
     """For add, multiply, maximum, minimum, fmax, fmin and the bitwise operators.

@@ -16,10 +16,15 @@ from onepass.ir.memo import cached_property
 
 
 class Axis(NamedTuple):
-    """A variable that takes each value in range(extent)."""
+    """A variable that takes each value in range(extent).
+
+    A ragged one does so a piece at a time: range(offsets[row], offsets[row + 1]), for each value of another axis.
+    """
 
     number: int
     extent: int
+    row: Axis | None = None
+    offsets: Hashable = None
 
     def __str__(self) -> str:
         return f"i{self.number}"
@@ -100,7 +105,8 @@ class Index:
 
     @cached_property
     def axes(self) -> frozenset[Axis]:
-        return frozenset([atom for part in linear_sums([self]) for atom, _ in part.terms if isinstance(atom, Axis)])
+        axes = [atom for part in linear_sums([self]) for atom, _ in part.terms if isinstance(atom, Axis)]
+        return frozenset(axes + [axis.row for axis in axes if axis.row])
 
     @cached_property
     def atom(self) -> Atom | None:
@@ -163,6 +169,12 @@ def within(index: Index, extent: int) -> Within:
     if isinstance(atom := index.atom, Quotient):
         return Within(atom.dividend, extent * atom.divisor)
     return Within(index, extent)
+
+
+def ragged_axis(position: Position) -> Axis | None:
+    """Only the first dimension of an array is ever walked raggedly."""
+    atom = position[0].atom if position else None
+    return atom if isinstance(atom, Axis) and atom.row else None
 
 
 def axes_for(shape: Sequence[int], first: int = 0) -> tuple[Axis, ...]:
@@ -242,6 +254,8 @@ def _bounds(atom: Atom) -> tuple[int, int]:
 def _substitute(atom: Atom, values: Mapping[Axis, Index]) -> Index:
     match atom:
         case Axis():
+            if atom not in values and atom.row in values and isinstance(row := values[atom.row].atom, Axis):
+                return Index.of(atom._replace(row=row))
             return values.get(atom) or Index.of(atom)
         case Quotient(dividend, divisor):
             return dividend.substitute(values) // divisor

@@ -137,12 +137,19 @@ class Combiner:
 class Reduce:
     """One field of the tuple that is left when the inputs are combined along `dimensions`, which are dropped.
 
-    Elements are combined in row-major order, unless the combiner commutes.
+    Elements are combined in row-major order, unless the combiner commutes. A ragged reduction has one more input,
+    of rising offsets. It combines each piece that they cut the first dimension into, and has a row for each.
     """
 
     combiner: Combiner
     dimensions: tuple[int, ...]
     field: int = 0
+    is_ragged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """For each element that some offsets cut into rows, its row. It is only an index, beneath a ragged reduction."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,4 +181,4 @@ class Filter:
 
 
 Combining: TypeAlias = Reduce | Scan | Scatter
-Kind: TypeAlias = Input | Const | Literal | Iota | Map | View | Splice | Gather | Combining | Filter
+Kind: TypeAlias = Input | Const | Literal | Iota | Map | View | Splice | Gather | Combining | Owner | Filter

@@ -15,7 +15,7 @@ from onepass.fusion.stage import Stage, initial_bins
 from onepass.ir import build, combiners
 from onepass.ir.graph import Graph, Update, ancestry
 from onepass.ir.index import row_major_strides
-from onepass.ir.nodes import Combiner, Filter, Input, Law, Node, Reduce, Scatter, Shape
+from onepass.ir.nodes import Filter, Input, Law, Node, Reduce, Scatter, Shape
 from onepass.lower.partials import Partials
 from onepass.lower.phase import Counted, Launch, Member, PhaseWriter
 from onepass.lower.reductions import Finish, Reduction
@@ -156,7 +156,7 @@ class _KernelLowering:
         shape, strides = (bins.arrays[0].size // bins.copy_stride, *node.shape), (bins.copy_stride, *bins.strides)
         tables = [self._alias(array, shape, strides) for array in bins.arrays]
         totals = [build.reduce(combiner, tables, [0], field) for field in range(len(tables))]
-        fields = _combined(combiner, self._initial_bins(family[0]), totals)
+        fields = combiners.combine_nodes(combiner, self._initial_bins(family[0]), totals)
         chosen = {stage.destination.node: stage.node.kind for stage in family}
         values = {array: fields[kind.field] for array, kind in chosen.items() if isinstance(kind, Scatter)}
         yield from self._chore({self._in_memory(array): build.broadcast(x, node.shape) for array, x in values.items()})
@@ -199,7 +199,3 @@ def _only(body: Body, nodes: Collection[Node]) -> Iterator[Sweep | Stage]:
             yield from [item] if item.node in nodes else []
         elif inner := tuple(_only(item.body, nodes)):
             yield Sweep(item.axis, inner)
-
-
-def _combined(combiner: Combiner, left: Sequence[Node], right: Sequence[Node]) -> list[Node]:
-    return combiners.combine(combiner, left, right, lambda operator, xs: build.apply(operator, *xs), build.literal)

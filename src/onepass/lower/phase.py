@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
-from onepass.fusion.stage import Element, Stage
-from onepass.ir.index import Axis
-from onepass.ir.nodes import Combiner, Combining, Node
+from onepass.fusion.stage import Element, Stage, ragged_bounds
+from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, substitute
+from onepass.ir.nodes import Combiner, Combining, Const, Input, Literal, Map, Node, View
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS, identity
 from onepass.lower.elements import Elements
@@ -122,7 +122,9 @@ class PhaseWriter:
         space = self.space
         self._computed[stage.node] = value
         if stage.node in self._scratch:
-            self.writer.add(ssa.Store(self._scratch_address(stage.node), value, ()))
+            self.writer.add(
+                ssa.Store(address := self._scratch_address(stage.node), value, self._ends(stage.node, address))
+            )
         if self._stores and (destination := self.kernel.writes.get(stage.node)):
             address = space.address(destination.node, self.layouts.address(destination))
             if stage.is_update:
@@ -154,7 +156,8 @@ class PhaseWriter:
     def _write_sweep(self, sweep: Sweep, depth: int, members: Sequence[Member]) -> None:
         writer, space = self.writer, self.space
         if not (sums := [member for member in members if member.sums_in_blocks and member.stage in sweep.body]):
-            with space.loop(sweep.axis):
+            with space.loop(sweep.axis, self._ragged_range(sweep.axis)):
+                self._prefetch(sweep)
                 self._write_body(sweep.body, depth + 1)
             return
         (start, stop), length = space.range(sweep.axis), BLOCK_STEPS * self.schedule.step(sweep.axis)
@@ -167,6 +170,29 @@ class PhaseWriter:
             for member in sums:
                 member.end_block()
 
+    def _ragged_range(self, axis: Axis) -> tuple[Tile, Tile] | None:
+        if not axis.row:
+            return None
+        start, stop = (self.writer.cast(self._read(bound), self.writer.index) for bound in ragged_bounds(axis))
+        return start, stop
+
+    def _prefetch(self, sweep: Sweep) -> None:
+        """Ask for the rows that a later step will gather, which no hardware can foresee."""
+        if not self.schedule.prefetch or sweep.axis in self.space.tile_axis:
+            return
+        later = {sweep.axis: Index.of(sweep.axis) + self.schedule.prefetch}
+        for stage, inner in placed(sweep.body):
+            for node, position in stage.reads:
+                lookup = position[0].atom if position else None
+                if not isinstance(lookup, Lookup) or axes_in(position[:1]) - {sweep.axis.row} != {sweep.axis}:
+                    continue
+                if not all(index.is_affine for index in position[1:]) or not _is_plain_index(lookup, stage):
+                    continue
+                row = substitute(position, later | {deeper.axis: ZERO for deeper in inner})
+                self.compute(Element(lookup.table, substitute(lookup.position, later)), stage.substitute(later))  # type: ignore[arg-type]
+                address = self.space.address(node, self.layouts.address(Element(node, row)))
+                self.writer.add(ssa.Prefetch(address, node.dtype))
+
     def _read(self, element: Element) -> Tile:
         node, space = element.node, self.space
         if node not in self._computed:
@@ -177,7 +203,8 @@ class PhaseWriter:
             self._recompute(next(stage for stage in self.sweeps if stage.node is node))
         if self.writer.is_visible(self._computed[node]):
             return self._computed[node]
-        return self.writer.load_now(node.dtype, self._scratch_address(node), ())
+        address = self._scratch_address(node)
+        return self.writer.load_now(node.dtype, address, self._ends(node, address))
 
     def _recompute(self, stage: Stage) -> None:
         """With the maps that it reads, which come first: a chain of them may be longer than Python's stack."""
@@ -192,6 +219,10 @@ class PhaseWriter:
     def _is_lost(self, node: Node) -> bool:
         """Whether it was computed in a loop that has ended, and not kept."""
         return node in self._computed and node not in self._scratch and not self.writer.is_visible(self._computed[node])
+
+    def _ends(self, node: Node, address: Address) -> tuple[Tile, ...]:
+        """Scratch space is padded, but for ragged rows, which lie end to end."""
+        return () if self._scratch[node].row else self.space.masks(address.axes)
 
     def _scratch_address(self, node: Node) -> Address:
         writer, scratch = self.writer, self._scratch[node]
@@ -208,3 +239,15 @@ def _without_sweeps(body: Body, axes: frozenset[Axis]) -> Iterator[Sweep | Stage
             yield from _without_sweeps(item.body, axes)
         else:
             yield Sweep(item.axis, tuple(_without_sweeps(item.body, axes)))
+
+
+def _is_plain_index(lookup: Lookup, stage: Stage) -> bool:
+    """Whether it comes from inputs by maps and views, and so can be computed for any step."""
+    pending = [Element(lookup.table, lookup.position)]  # type: ignore[arg-type]
+    for element in pending:
+        if not isinstance(element.node.kind, Map | View | Input | Const | Literal) or len(pending) > 32:
+            return False
+        if element not in stage.steps and not isinstance(element.node.kind, Input):
+            return False
+        pending += stage.steps.get(element, ())
+    return True

@@ -16,7 +16,7 @@ class Reduction(Member):
         self._partials = partials
         self._has_loops = self.depth < len(self.path)
         self._unrolled = self.stage.along & phase.kernel.short
-        self.sums_in_blocks = self._has_loops and is_float_sum(self.combiner)
+        self.sums_in_blocks = self._has_loops and is_float_sum(self.combiner) and not self.stage.ragged
 
     def start_chunk(self) -> None:
         if self._partials and revisits(self):

@@ -38,6 +38,8 @@ class Schedule:
     """The dtype of sizes and offsets."""
     warps: int = 1
     """How many groups of threads share each tile."""
+    prefetch: int = 0
+    """How many steps ahead a loop asks for the rows that it gathers."""
     owners: Axis | None = None
     """An extra axis of chunks. Each does all the work, but scatters only into its own share of the bins."""
     private_bins: frozenset[Stage] = frozenset()

@@ -61,6 +61,9 @@ def _shared_depths(sweeps: Sweeps, recompute: bool) -> dict[Stage, int]:
 def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scratch:
     tiles = schedule.tiles
     along = [sweep.axis for sweep in outlived if sweep.axis in stage.kept]
+    if stage.ragged in along:  # Each row has its own part of the axis, so workers share one array for the whole value.
+        index = flatten(stage.element.position, row_major_strides(stage.node.shape))
+        return Scratch(flat_array(stage.node.dtype, stage.node.size + SCRATCH_ALIGNMENT), 0, index, ZERO)
     in_tile = [axis for axis in tiles if axis in stage.kept and axis not in along]
     axes = sorted(in_tile + along, key=lambda axis: axis in tiles and tiles[axis].lanes > 1)
     extents = [_rounded_up(axis.extent if axis in along else 1, schedule.step(axis)) for axis in axes]

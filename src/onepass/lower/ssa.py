@@ -121,6 +121,14 @@ class Store:
 
 
 @dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint that this will be loaded soon. The address may lie anywhere."""
+
+    address: Address
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
 class ReduceLanes:
     results: tuple[Tile, ...]
     combiner: Combiner
@@ -229,6 +237,7 @@ Instruction: TypeAlias = (
     | Apply
     | Load
     | Store
+    | Prefetch
     | ReduceLanes
     | ScanLanes
     | LastLane

@@ -35,6 +35,8 @@ def _lines(instruction: ssa.Instruction) -> Iterable[str]:
             return [f"{_typed(result)} = {_address(address)}{_masked(masks)}"]
         case ssa.Store(address, value, masks):
             return [f"{_address(address)} = {value}{_masked(masks)}"]
+        case ssa.Prefetch(address):
+            return [f"prefetch {_address(address)}"]
         case ssa.ReduceLanes(results, combiner, operands, axes):
             along = _listed(f"t{axis}" for axis in axes)
             return [f"{_listed(map(_typed, results))} = reduce {combiner.name}({_listed(operands)}) along {along}"]

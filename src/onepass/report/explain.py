@@ -1,5 +1,6 @@
 """`explain`: trace a call, plan its graphs, and describe the plans in the user's terms."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -56,7 +57,9 @@ def _array_names(plan: Plan, evaluation: Evaluation) -> Iterator[tuple[Node, str
         for number, node in enumerate(plan.results, 1):
             yield node, f"result {number}" if len(plan.results) > 1 else "the result"
     yield from ((node, "a check") for node in plan.checks)
-    yield from zip(plan.inputs, evaluation.input_names, strict=True)
+    yield from zip(
+        plan.inputs, itertools.chain(evaluation.input_names, itertools.repeat("the grouped edges")), strict=False
+    )
 
 
 def _kernel_report(

@@ -1,6 +1,5 @@
 """From a graph to a function of arrays."""
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,20 +8,22 @@ from onepass import options
 from onepass.fusion.plan import Plan
 from onepass.fusion.planner import plan
 from onepass.ir.graph import Graph
-from onepass.ir.nodes import Const, Node
+from onepass.ir.nodes import Const
 from onepass.ir.verify import verify
-from onepass.lower.lowering import lower
+from onepass.passes.edges import Grouped, group_edges
 from onepass.passes.share import Shared, share
 from onepass.passes.simplify import simplify
 from onepass.runtime.counters import counts
 from onepass.runtime.device import HOST, Device, Run, Target
-from onepass.runtime.driver import CheckFailed, driver
+from onepass.runtime.driver import CheckFailed
+from onepass.runtime.edges import EdgeTemplate
 from onepass.runtime.targets import target_for
+from onepass.runtime.template import Template
+from onepass.runtime.threads import available_threads
 
 __all__ = ["CheckFailed", "Program", "plan_for", "prepare"]
 
 MOST_CACHED_PLANS = 256
-LAUNCH_SECONDS = 0.3e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,44 +41,28 @@ class Program:
 def prepare(graph: Graph, device: Device = HOST) -> Program:
     """It holds for arrays on that device, with the dtypes, shapes and strides of the graph's inputs."""
     shared = share(graph)
-    return _template(shared, options.current.get(), device).bind(shared.constants)
+    template = _template(shared, options.current.get(), device)
+    bits = [node.kind.bits for node in shared.constants if isinstance(node.kind, Const)]
+    return Program(template.with_constants(bits), template.seconds, bits, template.with_constants)
 
 
 def plan_for(shared: Shared, target: Target) -> Plan:
+    """The plan that a run follows while its edges, if it has any, stay the same and have no hub."""
+    graph, grouped = _optimised(shared, target)
+    return plan(grouped.graph if grouped else graph, target.budget)
+
+
+def _optimised(shared: Shared, target: Target) -> tuple[Graph, Grouped | None]:
     verify(shared.graph)
-    return plan(simplify(shared.graph), target.budget)
+    graph = simplify(shared.graph)
+    return graph, group_edges(graph) if target.budget.groups_edges else None
 
 
-class _Template:
-    """A compiled plan that still lacks the values of its constants."""
-
-    def __init__(self, shared: Shared, settings: options.Settings, device: Device) -> None:
-        counts["plans"] += 1
-        self._target = target = target_for(settings, device)
-        planned = plan_for(shared, target)
-        launches = [(kernel, x) for kernel in planned.kernels for x in lower(kernel, planned.layouts, target)]
-        for _, launch in launches:
-            if not launch.chunks:
-                target.compile(launch, True)
-        launches = [(kernel, launch) for kernel, launch in launches if launch.chunks]
-        slots = {constant: slot for slot, constant in enumerate(shared.constants)}
-        self._seconds = LAUNCH_SECONDS * len(launches) + sum(map(target.seconds, planned.kernels))
-        self._bind = driver(planned, launches, target)
-        self._launches = []
-        interruptible = True
-        for kernel, launch in launches:
-            interruptible &= not kernel.updates_inputs  # Or the caller's arrays could be left half updated.
-            arguments = [slots[x] if isinstance(x, Node) else struct.pack("q", x) for x in launch.arguments]
-            self._launches.append((target.compile(launch, interruptible), arguments))
-
-    def bind(self, constants: Sequence[Node]) -> Program:
-        bits = [node.kind.bits for node in constants if isinstance(node.kind, Const)]
-        return Program(self._with_constants(bits), self._seconds, bits, self._with_constants)
-
-    def _with_constants(self, constants: Sequence[bytes]) -> Run:
-        words = [bits.ljust(8, b"\0") for bits in constants]
-        launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._launches]
-        return self._target.on_device(self._bind(*launches))
-
-
-_template = lru_cache(MOST_CACHED_PLANS)(_Template)
+@lru_cache(MOST_CACHED_PLANS)
+def _template(shared: Shared, settings: options.Settings, device: Device) -> Template | EdgeTemplate:
+    counts["plans"] += 1
+    target = target_for(settings, device)
+    graph, grouped = _optimised(shared, target)
+    if grouped:
+        return EdgeTemplate(graph, grouped, shared.constants, target, settings.threads or available_threads())
+    return Template(graph, shared.constants, target)

@@ -42,7 +42,7 @@ class _Interpreted:
 
 class Cpu(_OnHost):
     def __init__(self, settings: Settings) -> None:
-        self.budget = Budget(settings.max_buffers)
+        self.budget = Budget(settings.max_buffers, groups_edges=True)
         self._threads = settings.threads or threads.available_threads()
         self._processor = machine.host()
 

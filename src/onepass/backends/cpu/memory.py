@@ -65,6 +65,12 @@ class Access:
                 whole, lambda: self._store_whole(values, streaming), lambda: self._store_masked(values)
             )
 
+    def prefetch(self, distance: int) -> None:
+        """The cache lines that lie this many bytes beyond a contiguous access."""
+        lines = range(distance, distance + self.lanes * self._dtype.itemsize, CACHE_LINE) if self.is_contiguous else ()
+        for place, line in itertools.product(self.places, lines):
+            self._function.prefetch(self._function.advance(self._start(place), line, np.uint8))
+
     def only(self, place: Place) -> "Access":
         row = copy.copy(self)
         row.places = [place]
@@ -184,10 +190,9 @@ class Access:
     # Some lanes may be inactive.
 
     def _load_masked(self) -> list[Value]:
-        if self.is_contiguous and self.lanes > 1:  # Masked loads do not train every processor's own prefetcher.
-            for place, line in itertools.product(self.places, range(0, self.lanes * self._dtype.itemsize, CACHE_LINE)):
-                distance = line + (PREFETCH_BYTES if self._stride == 1 else -PREFETCH_BYTES)
-                self._function.prefetch(self._function.advance(self._start(place), distance, np.uint8))
+        # Masked loads do not train every processor's own prefetcher.
+        if self.is_contiguous and self.lanes > 1:
+            self.prefetch(PREFETCH_BYTES if self._stride == 1 else -PREFETCH_BYTES)
         return [self._ordered(masked.load(self._function, *self._target(place), self._dtype)) for place in self.places]
 
     def _store_masked(self, values: Sequence[Value]) -> None:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from onepass.backends.cpu.machine import Processor
+from onepass.fusion.axes import rigid_axes
 from onepass.fusion.legality import MOST_UNROLLED
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage, step_cost, volume
@@ -29,6 +30,7 @@ COLUMN_STRIP, COLUMN_ROWS = 4096, 256
 TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 64
 STREAMING_BYTES = 24 << 20
 VALUES_FOR_A_PRIVATE_BIN, MOST_PRIVATE_SETS = 8, 64
+PREFETCH_STEPS = 16
 CACHED_BYTES = 2 << 20
 OWNERS, MOST_OWNERS = -2, 8
 """Bins too many for the cache are shared out: threads then repeat the arithmetic, but overlap the cache misses."""
@@ -37,7 +39,7 @@ OWNERS, MOST_OWNERS = -2, 8
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processor, threads: int) -> Schedule:
     paths = {stage: [sweep.axis for sweep in sweeps] for stage, sweeps in placed(phase.body)}
     tiles = {axis: TileAxis(axis.extent, 1) for axis in kernel.memory_order if axis in kernel.short}
-    transposed, ordered = None, {axis for stage in paths for axis in stage.ordered}
+    transposed, ordered = None, {axis for stage in paths for axis in stage.ordered} | rigid_axes(paths)
     for axis in _vector_axes(kernel, paths):
         stages = [stage for stage, path in paths.items() if axis in path]
         lanes = processor.vector_bytes // max(map(widest_item, stages))
@@ -66,7 +68,9 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         chunk[owners] = 1
     chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
     streaming = phase is kernel.main and kernel.bytes_read + kernel.bytes_written > STREAMING_BYTES
-    return Schedule(tiles, chunk, min(threads, chunks), streaming, owners=owners, private_bins=private)
+    return Schedule(
+        tiles, chunk, min(threads, chunks), streaming, prefetch=PREFETCH_STEPS, owners=owners, private_bins=private
+    )
 
 
 def seconds(kernel: Kernel) -> float:
@@ -103,6 +107,7 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[
     """The fastest in memory, of which no two are in one nest of loops."""
     chosen: list[Axis] = []
     stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
+    stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
     for axis in reversed(kernel.memory_order):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):

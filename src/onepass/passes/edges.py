@@ -1,0 +1,215 @@
+"""Turns scatters over the edges of a graph into ragged reductions over each vertex's own edges.
+
+Once edges are grouped by the index that they scatter to, gathering by that index reads the vertex being swept. So work
+on the receiving side, and one aggregation that feeds another, fuse under the ordinary rules.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from onepass.ir import build, combiners
+from onepass.ir.graph import Graph, ancestry
+from onepass.ir.index import Axis, Index, axes_in, every_position
+from onepass.ir.nodes import Combiner, Gather, Input, Law, Map, Node, Reduce, Scatter, Splice, View
+from onepass.ir.operators import OPERATORS
+
+EDGE_NUMBER = np.dtype(np.int32)
+FEWEST_EDGES, FEWEST_ROWS = 4096, 64
+FEWEST_FEATURES = 8
+"""With no gather and fewer than this for each edge, a scatter is a histogram, and is better done directly."""
+
+
+def _edge_numbers(count: int) -> Node:
+    return build.array(EDGE_NUMBER, (count,), (1,))
+
+
+@dataclass(eq=False)
+class Grouping:
+    """The edges in order of `key`, without those whose key is out of range. Its arrays are new inputs of the graph."""
+
+    key: Node
+    rows: int
+    offsets: Node
+    """Where each row's edges start."""
+    order: Node
+    """The number that each edge had."""
+    indices: dict[Node, Node] = field(default_factory=dict)
+    """For an index of the edges, the input that has it in the new order."""
+    pieces: tuple[Node, Node, Node] | None = None
+    """If rows are cut into short pieces: where each piece starts, its row, and each row's first piece."""
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [self.offsets, self.order, *self.indices.values(), *(self.pieces or ())]
+
+
+@dataclass(frozen=True, slots=True)
+class Grouped:
+    graph: Graph
+    """Its inputs are the original ones, and then those of each grouping."""
+    groupings: tuple[Grouping, ...]
+    checks: tuple[Node, ...]
+    """Those of the original checks that depend only on the edges, and so need to be made only once."""
+
+
+def longest_piece(edges: int, rows: int) -> int:
+    return max(32, 4 * edges // rows)
+
+
+def group_edges(graph: Graph, in_pieces: bool = False) -> Grouped | None:
+    """`in_pieces` is for graphs with hubs: no row is then long, but each aggregation has a second level."""
+    structural = _structural(graph)
+    new: dict[Node, Node] = {}
+    lifters: dict[tuple[Node, int], _Lifter] = {}
+    for node in ancestry([*graph.inputs, *graph.roots]):
+        inputs = tuple(new[x] for x in node.inputs)
+        new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
+        if isinstance(node.kind, Scatter) and (key := _key(node, structural)):
+            rows = node.shape[0]
+            lifter = lifters.setdefault((key, rows), _Lifter(key, rows, structural, in_pieces))
+            new[node] = lifter.aggregate(new[node], node.kind)
+    if not lifters:
+        return None
+    grouped, groupings = graph.replaced(new), tuple(lifter.grouping for lifter in lifters.values())
+    origins = dict(grouped.origins)
+    for old, lifted in (pair for lifter in lifters.values() for pair in lifter.sources()):
+        origins |= {lifted: grouped.origins[old]} if old in grouped.origins else {}
+    edges = set(ancestry(index for grouping in groupings for index in (grouping.key, *grouping.indices)))
+    once = tuple(check for check in graph.checks if _inputs_of(check) <= edges and check in structural)
+    inputs = (*grouped.inputs, *(node for grouping in groupings for node in grouping.inputs))
+    checks = tuple(new[check] for check in graph.checks if check not in once)
+    return Grouped(replace(grouped, inputs=inputs, checks=checks, origins=origins), groupings, once)
+
+
+def _inputs_of(node: Node) -> set[Node]:
+    return {x for x in ancestry([node]) if isinstance(x.kind, Input)}
+
+
+def _structural(graph: Graph) -> set[Node]:
+    """Values that follow from integer inputs alone, and so may well be the same in the next call."""
+    updated = {update.target for update in graph.updates}
+    structural: set[Node] = set()
+    for node in ancestry(graph.roots):
+        is_integer = node.dtype.kind in "biu" and node not in updated
+        if is_integer and not isinstance(node.kind, Scatter) and structural.issuperset(node.inputs):
+            structural.add(node)
+    return structural
+
+
+def _key(scatter: Node, structural: set[Node]) -> Node | None:
+    """The vector that a scatter takes its rows from, if grouping by that is likely to pay."""
+    assert isinstance(scatter.kind, Scatter)
+    _, (index, *more), values = build.scatter_parts(scatter)
+    edges, rows = index.shape[0], scatter.shape[0]
+    if more or scatter.kind.dimension or scatter.kind.combiner.law is not Law.COMMUTATIVE or index not in structural:
+        return None
+    if not (max(FEWEST_EDGES, rows) <= edges < np.iinfo(EDGE_NUMBER).max // 2 and rows >= FEWEST_ROWS):
+        return None
+    if scatter.size < FEWEST_FEATURES * rows and not any(isinstance(x.kind, Gather) for x in ancestry(values)):
+        return None
+    return _vector(index)
+
+
+def _vector(index: Node) -> Node | None:
+    """The vector that this repeats along all dimensions but the first."""
+    if isinstance(index.kind, View) and index.kind.position == every_position(index.shape)[:1]:
+        return index.inputs[0] if index.inputs[0].size == index.shape[0] else None
+    return index if len(index.shape) == 1 else None
+
+
+class _Lifter:
+    """Rewrites values that have a row for each edge into the same rows in the grouping's order."""
+
+    def __init__(self, key: Node, rows: int, structural: set[Node], in_pieces: bool) -> None:
+        self._edges, self._structural = key.size, structural
+        self.grouping = grouping = Grouping(key, rows, _edge_numbers(rows + 1), _edge_numbers(key.size))
+        self._lifted: dict[Node, Node] = {}
+        self._totals: list[tuple[Node, Node]] = []
+        self._starts, self._row = grouping.offsets, build.owner(grouping.offsets, key.size)
+        if in_pieces:
+            count = rows + key.size // longest_piece(key.size, rows)
+            grouping.pieces = self._starts, row, _ = tuple(map(_edge_numbers, (count + 1, count, rows + 1)))  # type: ignore[assignment]
+            self._row = build.gather(build.cast(row, np.int64), build.owner(self._starts, key.size))
+
+    def sources(self) -> Iterator[tuple[Node, Node]]:
+        """Each new node, after the one that it stands for."""
+        yield from self._totals
+        yield from self._lifted.items()
+
+    def aggregate(self, scatter: Node, kind: Scatter) -> Node:
+        bins, _, values = build.scatter_parts(scatter)
+        totals = _reduced(kind.combiner, [self._lift(value) for value in values], self._starts)
+        if self.grouping.pieces:
+            totals = _reduced(kind.combiner, totals, self.grouping.pieces[2])
+        result = build.broadcast(combiners.combine_nodes(kind.combiner, bins, totals)[kind.field], scatter.shape)
+        self._totals += [(result, total) for total in totals]
+        return result
+
+    def _lift(self, root: Node) -> Node:
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            operands = self._operands_by_edge(node)
+            if missing := [x for x in operands or () if x not in self._lifted]:
+                pending += missing
+            elif pending.pop() not in self._lifted:
+                self._lifted[node] = self._rewritten(node, operands)
+        return self._lifted[root]
+
+    def _operands_by_edge(self, node: Node) -> list[Node] | None:
+        """Those whose row for an edge gives this one's; None if its rows are not made one by one."""
+        match node.kind:
+            case Map():
+                return [x for x in node.inputs if self._is_by_edge(x, len(node.shape))]
+            case View(position):
+                edge, [source] = Axis(0, self._edges), node.inputs
+                if edge not in axes_in(position):
+                    return []
+                is_kept = position[0] == Index.of(edge) and edge not in axes_in(position[1:])
+                return [source] if is_kept and source.shape[0] == self._edges else None
+            case Gather() if (rank := len(build.common_shape(node.inputs[1:]))) > 0:
+                return [x for x in node.inputs[1:] if self._is_by_edge(x, rank) and not self._is_grouped(x)]
+            case Reduce(_, dimensions, is_ragged=False) if 0 not in dimensions:
+                return list(node.inputs)
+            case Splice(region) if len(region[0]) == self._edges:
+                return list(node.inputs)
+        return None
+
+    def _rewritten(self, node: Node, operands: list[Node] | None) -> Node:
+        if operands is None:
+            return build.gather(node, build.cast(self.grouping.order, np.int64))
+        if not isinstance(node.kind, Gather):
+            return replace(node, inputs=tuple(self._lifted[x] if x in operands else x for x in node.inputs))
+        source, *indices = node.inputs
+        rank = len(build.common_shape(indices))
+        for dimension, index in enumerate(indices):
+            if index in operands:
+                indices[dimension] = self._lifted[index]
+            elif self._is_by_edge(index, rank):
+                indices[dimension] = self._grouped_index(index, source.shape[dimension])
+        return replace(node, inputs=(source, *indices))
+
+    def _is_by_edge(self, node: Node, rank: int) -> bool:
+        return len(node.shape) == rank and node.shape[0] == self._edges
+
+    def _is_grouped(self, index: Node) -> bool:
+        return len(index.shape) == 1 and index in self._structural
+
+    def _grouped_index(self, index: Node, extent: int) -> Node:
+        if index is self.grouping.key and extent >= self.grouping.rows:
+            return self._row
+        if extent > np.iinfo(EDGE_NUMBER).max:
+            return build.gather(index, build.cast(self.grouping.order, np.int64))
+        return build.cast(self.grouping.indices.setdefault(index, _edge_numbers(self._edges)), np.int64)
+
+
+def narrowed(index: Node) -> Node:
+    """As an edge number. A gather would clamp it anyway."""
+    limits = (build.literal(limit, np.int64) for limit in (-1, np.iinfo(EDGE_NUMBER).max))
+    return build.cast(build.apply(OPERATORS["clip"], index, *limits), EDGE_NUMBER)
+
+
+def _reduced(combiner: Combiner, operands: list[Node], offsets: Node) -> list[Node]:
+    return [build.reduce_pieces(combiner, operands, offsets, field) for field in range(len(operands))]

@@ -1,0 +1,80 @@
+"""Remembers what was worked out from arrays, by their contents. Identity would go stale, and miss a rebuilt array."""
+
+import itertools
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onepass.runtime import limits
+
+Array: TypeAlias = NDArray[Any]
+
+SAMPLES = 64
+MOST_ENTRIES = 256
+
+
+class Memo:
+    """Arrays by key. The least recently used go when they pass a sixteenth of the memory."""
+
+    def __init__(self) -> None:
+        self.capacity = limits.usable_memory() // 16
+        self._entries: OrderedDict[Hashable, Sequence[Array]] = OrderedDict()
+        self._lock = threading.Lock()
+        os.register_at_fork(before=self._lock.acquire, after_in_parent=self._release, after_in_child=self._release)
+
+    def get(self, key: Hashable) -> Sequence[Array] | None:
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+            return self._entries.get(key)
+
+    def put(self, key: Hashable, arrays: Sequence[Array]) -> None:
+        with self._lock:
+            self._entries[key] = arrays
+            while self.nbytes > self.capacity or len(self._entries) > MOST_ENTRIES:
+                self._entries.popitem(last=False)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for arrays in self._entries.values() for array in arrays)
+
+    def _release(self) -> None:
+        self._lock.release()
+
+
+memo = cache(Memo)
+_tokens = itertools.count(1)
+_frozen: dict[int, int] = {}
+
+
+def freeze(array: Array) -> Array:
+    """A read-only copy that nothing can change, so that it never needs comparing."""
+    frozen = np.frombuffer(np.ascontiguousarray(array).tobytes(), array.dtype).reshape(array.shape)
+    _frozen[id(frozen)] = next(_tokens)
+    weakref.finalize(frozen, _frozen.pop, id(frozen))
+    return frozen
+
+
+def recognise(array: Array, differ: Callable[[Array, Array], bool]) -> int | None:
+    """A token that is equal only for equal contents, or None if these have not been remembered."""
+    if token := _frozen.get(id(array)):
+        return token
+    kept = memo().get(_sample(array))
+    return int(kept[1]) if kept and not differ(array, kept[0]) else None
+
+
+def remember(array: Array, copy: Array) -> int:
+    token = next(_tokens)
+    memo().put(_sample(array), [copy, np.array(token)])
+    return token
+
+
+def _sample(array: Array) -> Hashable:
+    return array.dtype, array.shape, array.flat[:: max(1, array.size // SAMPLES)].tobytes()

@@ -1,0 +1,34 @@
+"""A compiled plan that still lacks the values of its constants."""
+
+import struct
+from collections.abc import Sequence
+
+from onepass.fusion.planner import plan
+from onepass.ir.graph import Graph
+from onepass.ir.nodes import Node
+from onepass.lower.lowering import lower
+from onepass.runtime.device import Run, Target
+from onepass.runtime.driver import driver
+
+LAUNCH_SECONDS = 0.3e-6
+
+
+class Template:
+    def __init__(self, graph: Graph, constants: Sequence[Node], target: Target) -> None:
+        self._target, planned = target, plan(graph, target.budget)
+        slots = {constant: slot for slot, constant in enumerate(constants)}
+        launches, self._launches, interruptible = [], [], True
+        for kernel, launch in ((x, launch) for x in planned.kernels for launch in lower(x, planned.layouts, target)):
+            interruptible &= not kernel.updates_inputs  # Or the caller's arrays could be left half updated.
+            runner = target.compile(launch, interruptible)
+            if launch.chunks:
+                launches.append((kernel, launch))
+                arguments = [slots[x] if isinstance(x, Node) else struct.pack("q", x) for x in launch.arguments]
+                self._launches.append((runner, arguments))
+        self.seconds = LAUNCH_SECONDS * len(launches) + sum(map(target.seconds, planned.kernels))
+        self._bind = driver(planned, launches, target)
+
+    def with_constants(self, constants: Sequence[bytes]) -> Run:
+        words = [bits.ljust(8, b"\0") for bits in constants]
+        launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._launches]
+        return self._target.on_device(self._bind(*launches))
