@@ -1,0 +1,143 @@
+"""The one trace that all lazy arrays of a process belong to, and when it evaluates what nobody has read."""
+
+import math
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onepass.frontend.errors import Abandoned
+from onepass.frontend.memory import Memory
+from onepass.frontend.trace import Trace, active
+from onepass.ir.graph import SourceLine, ancestry
+from onepass.ir.nodes import Input, Node, Splice
+from onepass.runtime.program import CheckFailed
+
+LONGEST_CHAIN = 128
+"""Nodes, each of which needs the one before."""
+MOST_PINNED_ARRAYS = 8
+MOST_PINNED_BYTES = 32 << 20
+"""Pending values may keep alive either that many arrays that have no other use, or that many bytes of them."""
+
+_REVIEW_INTERVAL = 64  # Operations.
+_LONGEST_LOOP_BODY = 256
+
+
+class Stream(Trace):
+    """It owns all its memory, so it has nothing to guard or to commit."""
+
+    def __init__(self) -> None:
+        super().__init__(SourceLine("<lazy>", 0), strict=True)
+        self.tape.spoil()
+        self.lock = threading.RLock()
+        self._review_at = _REVIEW_INTERVAL
+        self._review_site: object = None
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        with self.lock, np.errstate(all="ignore"):
+            token = active.set(self)
+            try:
+                yield
+            except Abandoned:
+                if self.fault:
+                    raise self.fault from None
+                raise
+            finally:
+                self.fallback = self.fault = None
+                active.reset(token)
+
+    def begin(self, operation: str) -> None:
+        self.operation = operation
+        self.operations += 1
+        if self._stored_bytes > MOST_PINNED_BYTES // 2:
+            self._release_pinned()
+        if self.operations >= self._review_at:
+            # A loop is cut at the same point of its body each time, so that its pieces are the same kernel.
+            site = _user_site()
+            if site == self._review_site or self.operations >= self._review_at + _LONGEST_LOOP_BODY:
+                self._review_site = site
+                self._cut_chains()
+            elif self._review_site is None:
+                self._review_site = site
+
+    def check(self, failure: Node) -> None:
+        """Settled at once, since the error belongs to this operation, whether or not its result is ever read."""
+        outcome = self.allocate(failure, ())
+        # The rule that is under way may hold any input, so none may be updated in place.
+        self.store([outcome], [memory for memory, value in self._live().items() if type(value.kind) is Splice])
+        assert outcome.stored
+        if outcome.stored.value:
+            raise CheckFailed
+
+    def hand_over(self, copies: Sequence[Memory]) -> list[NDArray[Any]]:
+        """Evaluate pending memories that have no other use, and give their arrays away."""
+        values = {copy.value for copy in copies}
+        # The originals come last, so that pending values go on from their arrays and not from the copies'.
+        self.store([*copies, *(memory for memory, value in self._live().items() if value in values)])
+        arrays = []
+        for copy in copies:
+            assert copy.stored and copy.value
+            node, copy.value = weakref.ref(copy.value), None
+            arrays.append(copy.stored.value if node() is None else copy.stored.value.copy("K"))
+        return arrays
+
+    def settle_readers(self, arrays: Sequence[NDArray[Any]]) -> None:
+        """Evaluate whatever a write to these arrays would change."""
+
+        def is_written(node: Node) -> bool:
+            return type(node.kind) is Input and any(np.may_share_memory(self._arrays[node].value, a) for a in arrays)
+
+        if arrays:
+            self.store(self._readers(is_written))
+
+    def _readers(self, is_source: Callable[[Node], bool], most_bytes: float = math.inf) -> list[Memory]:
+        """The pending memories, up to a size, whose values depend on a source."""
+        live = self._live()
+        reached: set[Node] = set()
+        for node in ancestry(live.values()):
+            if not reached.isdisjoint(node.inputs) or is_source(node):
+                reached.add(node)
+        return [memory for memory, value in live.items() if value in reached and value.nbytes <= most_bytes]
+
+    def _cut_chains(self) -> None:
+        """Evaluate the long chains, with what branches off them: a loop's history would repeat all its work."""
+        values = self._live().values()
+        depths: dict[Node, int] = {}
+        for node in ancestry(values):
+            depths[node] = 1 + max([depths[operand] for operand in node.inputs], default=0)
+        # A review takes time for each pending node, so many of those must make reviews rarer.
+        self._review_at = self.operations + max(_REVIEW_INTERVAL, len(depths) // 16)
+        if long := [value for value in values if depths[value] > LONGEST_CHAIN]:
+            links = {node for node in ancestry(long) if node.inputs}
+            self.store(self._readers(links.__contains__, max(value.nbytes for value in long)))
+
+    def _release_pinned(self) -> None:
+        self._stored_bytes = 0
+        inputs = [node for node in ancestry(self._live().values()) if type(node.kind) is Input]
+        pinned = {node for node in inputs if (memory := self._holders[node]()) is None or memory.value is not node}
+        size = sum(node.nbytes for node in pinned)
+        if len(pinned) > MOST_PINNED_ARRAYS and size > MOST_PINNED_BYTES:
+            self.store(self._readers(pinned.__contains__, size))
+
+
+def _user_site() -> object:
+    """The instruction of the user's code that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).startswith("onepass."):
+        frame = frame.f_back
+    return frame and (frame.f_code, frame.f_lasti)
+
+
+stream = Stream()
+
+if hasattr(os, "register_at_fork"):
+    _lock = stream.lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
