@@ -54,7 +54,7 @@ def assert_same(got, want, rtol=0):
         if isinstance(b, np.ndarray | np.generic):
             assert (a.dtype, a.shape, memory_order(a)) == (b.dtype, b.shape, memory_order(b))
             assert a.flags.writeable == b.flags.writeable
-            if rtol and b.dtype.kind == "f":
+            if rtol and b.dtype.kind in "fc":
                 np.testing.assert_allclose(a, b, rtol=rtol * np.finfo(b.dtype).eps)
             else:
                 np.testing.assert_array_equal(a, b)
@@ -86,9 +86,9 @@ def traces_of(function, *args, **kwargs):
     return onepass.cache_info().traces - before
 
 
-def program(source, parameters="x, y"):
+def program(source, parameters="x, y", **names):
     """A function from an expression, or from statements that are separated by semicolons."""
     *statements, last = source.split("; ")
-    namespace = {"np": np}
+    namespace = {"np": np, **names}
     exec(f"def f({parameters}): {'; '.join([*statements, f'return {last}'])}", namespace)
     return namespace["f"]

@@ -69,14 +69,14 @@ np.max(x[1:] * x[0], axis=0, out=x[0]); np.clip(y, y[0], y[1], out=y)
 """
 LIBRARY = """
 np.cumsum(x * y, 1) + 1, np.sort(x, axis=None), x.argsort(kind="stable")
-x[0] @ y[0].T, np.einsum("ijk,ijk->ki", x, y), np.add.outer(x[0, 0], y[0, 0]), np.maximum.accumulate(y)
+x[0] @ y[0].T, np.einsum("ijk,ijk->ki", x, y), np.maximum.accumulate(y)
 x[y > 4] * 2, np.nonzero(x > 4), np.unique(y, return_counts=True)
 x[[0, 0, 2]] = y; x[x > 4] *= y[0, 0, 0] > 0; x + 1
 before = x * 1; np.maximum.at(x, ([0, 0], [1, 1]), y[0, :2].astype(x.dtype)); x[1].sort(); before, x
 z = x * 1; w = z + 1; z[[1]] = 0; z[[2]] = 1; z, w
-np.diagonal(x), np.lib.stride_tricks.sliding_window_view(y * 1, 2, axis=2), x.imag
+np.einsum("iij->ij", x[:, :3]), x.imag
 np.cumsum(y, axis=0, out=x[::-1])
-x * 1j + y, (x * 1j).imag, np.fft.rfft(y * 1.0)
+np.fft.rfft(y * 1.0) * 2
 x[:0] + 1, x[:0].sum(0), np.zeros((0, 2)), np.linspace(0, 1, 5) * x, np.eye(3)
 np.array([x.max(), 2]), np.modf(x / 2), np.concatenate([y] * 17), x < 2**70, np.allclose(x, y)
 """

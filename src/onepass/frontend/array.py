@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from onepass.frontend import values
 from onepass.frontend.errors import Declined
-from onepass.frontend.memory import Memory, is_compiled, is_traceable
+from onepass.frontend.memory import Memory, is_traceable
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import abandon, active
+from onepass.frontend.values import Pair, Value, compiled
 from onepass.frontend.windows import Order, Window, dense
-from onepass.ir import build
 from onepass.ir.nodes import DType, Node, Shape
 
 
@@ -28,7 +29,7 @@ class Lazy:
 
     @property
     def dtype(self) -> DType:
-        return self.memory.dtype
+        return self.memory.dtype if self.window.part is None else values.part_dtype(self.memory.dtype)
 
     @property
     def shape(self) -> Shape:
@@ -44,11 +45,11 @@ class Lazy:
 
     @property
     def itemsize(self) -> int:
-        return self.memory.dtype.itemsize
+        return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.window.shape) * self.memory.dtype.itemsize
+        return math.prod(self.window.shape) * self.dtype.itemsize
 
 
 def type_of(x: Lazy) -> type:
@@ -56,12 +57,14 @@ def type_of(x: Lazy) -> type:
     return x.dtype.type if x.is_scalar else x.memory.type
 
 
-def fresh(value: Node, order: Order, is_scalar: bool = False) -> Lazy:
+def fresh(value: Value, order: Order, is_scalar: bool = False) -> Lazy:
     """A new array with a pending value."""
-    return Lazy(active.get().allocate(value, order), dense(value.shape, order, value.dtype.itemsize), is_scalar)
+    memory = active.get().allocate(values.packed(value), order)
+    memory.dtype = value.dtype
+    return Lazy(memory, dense(value.shape, order, memory.dtype.itemsize), is_scalar)
 
 
-def computed(value: Node, order: Order) -> Lazy:
+def computed(value: Value, order: Order) -> Lazy:
     """The result of a ufunc or a reduction, which is a scalar when it has no dimensions."""
     return fresh(value, order, not value.shape)
 
@@ -83,6 +86,11 @@ def snapshot(array: Any) -> Lazy:
 
 
 def read(x: Lazy) -> Node:
+    """For a rule that does not compile complex numbers."""
+    return values.real_only(read_value(x))
+
+
+def read_value(x: Lazy) -> Value:
     """The array's present value."""
     value, window = x.memory.value, x.window
     if 0 in window.shape:
@@ -91,29 +99,28 @@ def read(x: Lazy) -> Node:
         compiled(x.dtype)
         raise Declined("an operand's strides are not whole elements")
     active.get().numpy_bytes += x.nbytes
-    return window.read(value) if window.lenses else value
+    if x.memory.dtype.kind != "c":
+        return window.read(value) if window.lenses else value
+    if window.part is None:
+        return Pair(window.read(values.unpacked(value, 0)), window.read(values.unpacked(value, 1)))
+    return window.read(values.unpacked(value, window.part))
 
 
-def write(x: Lazy, part: Node) -> None:
+def write(x: Lazy, part: Value) -> None:
     """x[...] = part, with any cast."""
     ensure_writeable(x)
     if x.memory.value is None or 0 in x.shape:
         raise Declined("kernels cannot write to this array")
     if part.shape != x.shape and np.broadcast_shapes(part.shape, x.shape) != x.shape:
         raise ValueError(f"could not broadcast {part.shape} into {x.shape}")
-    part = build.broadcast(build.cast(part, x.dtype), x.shape)
-    active.get().overwrite(x.memory, x.window.write(x.memory.value, part), part)
+    node = values.packed(values.broadcast(values.cast(part, x.dtype), x.shape))
+    window = x.window.packed() if x.memory.dtype.kind == "c" else x.window
+    active.get().overwrite(x.memory, window.write(x.memory.value, node), node)
 
 
 def ensure_writeable(x: Lazy) -> None:
     if x.is_scalar or not x.window.writeable:
         raise ValueError("assignment destination is read-only")
-
-
-def compiled(dtype: DType) -> DType:
-    if not is_compiled(dtype):
-        raise Declined(f"{dtype} is not compiled")
-    return dtype
 
 
 def realize(arrays: Sequence[Lazy]) -> list[Ref]:
@@ -132,5 +139,8 @@ def realize(arrays: Sequence[Lazy]) -> list[Ref]:
 
 def reveal(x: Lazy) -> Any:
     """The real value, for Python to act on. The call can then not be replayed."""
-    active.get().tape.spoil()
+    trace = active.get()
+    trace.tape.spoil()
+    if trace.recorder and x.memory.stored is None:
+        trace.recorder.interrupted("Python reads a value here, so the work before it must finish first")
     return realize([x])[0].value

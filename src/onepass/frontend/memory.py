@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onepass.formulas.casts import is_bfloat16
 from onepass.frontend.tape import Ref
+from onepass.frontend.values import is_compiled, part_dtype
 from onepass.frontend.windows import Order, order_of
 from onepass.ir import build
-from onepass.ir.nodes import DTYPES, DType, Node
+from onepass.ir.nodes import DType, Node
 
 ARRAY_TYPES = (np.ndarray, np.memmap)
-_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES)
 _OVERLAP_EFFORT = 1000
 
 
@@ -25,7 +26,7 @@ class Memory:
         self.dtype = dtype
         self.order = order
         self.value = value
-        """None if no node can stand for it, so that only library calls can use it."""
+        """None if no node can stand for it, so that only library calls can use it. Complex numbers are packed."""
         self.stored: Ref | None = None
         """A real array that holds the current value. Without one, the value is pending."""
         self.origin: Ref | None = None
@@ -43,6 +44,10 @@ class Memory:
         return memory
 
     @property
+    def value_order(self) -> Order:
+        return (*self.order, len(self.order)) if self.dtype.kind == "c" else self.order
+
+    @property
     def is_modified(self) -> bool:
         """Whether this is the caller's array, and no longer has the value that it came with."""
         return self.origin is not None and self.stored is not self.origin
@@ -50,20 +55,21 @@ class Memory:
 
 def is_traceable(array: Any) -> bool:
     """Objects, records and subclasses bring code or views of their own, which a trace could not follow."""
-    return type(array) in ARRAY_TYPES and array.dtype.kind in "biufcmMSU" and array.itemsize > 0
-
-
-def is_compiled(dtype: DType) -> bool:
-    """longlong equals int64, but its scalars have another type, which kernels would not keep."""
-    return dtype.type in _SCALAR_TYPES and dtype.isnative
+    if type(array) not in ARRAY_TYPES:
+        return False
+    return (array.dtype.kind in "biufcmMSU" and array.itemsize > 0) or is_bfloat16(array.dtype)
 
 
 def input_for(array: NDArray[Any]) -> Node | None:
     """A node for an array, if kernels can read it."""
-    itemsize = array.itemsize
+    dtype = part_dtype(array.dtype)
+    itemsize = dtype.itemsize
     if not is_compiled(array.dtype) or not array.size or any(stride % itemsize for stride in array.strides):
         return None
-    return build.array(array.dtype, array.shape, [stride // itemsize for stride in array.strides])
+    strides = [stride // itemsize for stride in array.strides]
+    if array.dtype.kind == "c":
+        return build.array(dtype, (*array.shape, 2), [*strides, 1])
+    return build.array(dtype, array.shape, strides)
 
 
 def may_overlap_itself(array: NDArray[Any]) -> bool:

@@ -4,21 +4,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import library
-from onepass.frontend.array import Lazy, compiled, fresh, read, snapshot
+from onepass.frontend import library, values
+from onepass.frontend.array import Lazy, fresh, read_value, snapshot
 from onepass.frontend.errors import Declined
-from onepass.ir import build
+from onepass.frontend.values import Value, compiled
 from onepass.ir.nodes import DType, Node
 
-Operand: TypeAlias = Lazy | np.generic | int | float
+Operand: TypeAlias = Lazy | np.generic | int | float | complex
 
 _SEQUENCES = (list, tuple, range)
 
 
 def operand(value: Any) -> Operand:
-    """Python's int and float stay as they are, since they take their dtype from the other operands."""
+    """Python's numbers stay as they are, since they take their dtype from the other operands."""
     kind = type(value)
-    if kind is Lazy or kind is float or kind is int:
+    if kind is Lazy or kind is float or kind is int or kind is complex:
         return value  # type: ignore[no-any-return]
     if kind is bool:
         return np.bool_(value)
@@ -38,7 +38,7 @@ def operand(value: Any) -> Operand:
 def _holds_only_numbers(value: Any) -> bool:
     if type(value) in _SEQUENCES:
         return all(map(_holds_only_numbers, value))
-    return type(value) in (bool, int, float) or isinstance(value, np.number | np.bool_)
+    return type(value) in (bool, int, float, complex) or isinstance(value, np.number | np.bool_)
 
 
 def as_array(value: Any) -> Lazy:
@@ -47,7 +47,7 @@ def as_array(value: Any) -> Lazy:
     if isinstance(x, Lazy):
         return x
     scalar = np.asarray(x)
-    return fresh(node_of(x, scalar.dtype), (), is_scalar=True)
+    return fresh(value_of(x, scalar.dtype), (), is_scalar=True)
 
 
 def traced(value: Any) -> Lazy:
@@ -58,10 +58,16 @@ def traced(value: Any) -> Lazy:
 
 
 def node_of(x: Operand, dtype: DType) -> Node:
+    return values.real_only(value_of(x, dtype))
+
+
+def value_of(x: Operand, dtype: DType) -> Value:
     if isinstance(x, Lazy):
-        return build.cast(read(x), compiled(dtype))
+        return values.cast(read_value(x), dtype)
+    if isinstance(x, complex | np.complexfloating) and dtype.kind not in "bc":
+        raise Declined("the cast discards the imaginary part")
     try:
-        return build.const(x.astype(dtype) if isinstance(x, np.generic) else compiled(dtype).type(x))
+        return values.constant(x.astype(compiled(dtype)) if isinstance(x, np.generic) else compiled(dtype).type(x))
     except OverflowError:
         raise Declined(f"an integer does not fit in {dtype}") from None
 
@@ -70,7 +76,7 @@ def common_dtype(*operands: Operand) -> DType:
     return compiled(np.result_type(*[x.dtype if isinstance(x, Lazy) else x for x in operands]))
 
 
-def assigned(value: Any, dtype: DType) -> Node:
+def assigned(value: Any, dtype: DType) -> Value:
     """What `array[...] = value` stores. Scalars are checked against the range of an integer dtype, and arrays not."""
     if type(value) in _SEQUENCES:
         raise Declined("a sequence is assigned")
@@ -78,10 +84,12 @@ def assigned(value: Any, dtype: DType) -> Node:
     if isinstance(x, Lazy):
         if x.is_scalar and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
             raise Declined("the scalar may not fit")
-        return node_of(x, dtype)
+        return value_of(x, dtype)
+    if isinstance(x, complex | np.complexfloating):
+        return value_of(x, dtype)
     cell: Any = np.empty((), compiled(dtype))
     try:
         cell[()] = x
     except (OverflowError, ValueError):
         raise Declined(f"the scalar does not fit in {dtype}") from None
-    return build.const(cell[()])
+    return values.constant(cell[()])

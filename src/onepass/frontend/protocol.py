@@ -11,11 +11,22 @@ import numpy as np
 from onepass.frontend import dispatch, purity
 from onepass.frontend.array import Lazy, reveal, type_of
 from onepass.frontend.dispatch import RULES, perform
-from onepass.frontend.rules import creation, elementwise, indexing, reductions, shaping
+from onepass.frontend.rules import (
+    arranging,
+    borrowed,
+    creation,
+    elementwise,
+    grids,
+    indexing,
+    lookup,
+    reductions,
+    shaping,
+    statistics,
+)
 from onepass.frontend.trace import abandon
 from onepass.frontend.windows import c_order
 
-RULE_MODULES = (creation, elementwise, indexing, reductions, shaping)
+RULE_MODULES = (arranging, borrowed, creation, elementwise, grids, indexing, lookup, reductions, shaping, statistics)
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
@@ -41,7 +52,7 @@ _COMPARISONS: dict[str, np.ufunc] = {
     "ne": np.not_equal,
 }
 _UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_CONVERSIONS: dict[str, Callable[..., Any]] = {
+CONVERSIONS: dict[str, Callable[..., Any]] = {
     "__bool__": bool,
     "__int__": int,
     "__float__": float,
@@ -57,6 +68,7 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "__repr__": repr,
     "__contains__": operator.contains,
 }
+_UFUNC_METHODS = {"reduce": reductions.rule_for, "outer": elementwise.outer_rule_for}
 _METHODS = """all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy cumprod cumsum
     diagonal dot fill flatten max mean min nonzero partition prod put ravel repeat reshape round searchsorted sort
     squeeze std sum swapaxes take trace transpose var view"""
@@ -69,11 +81,15 @@ class Flags:
     c_contiguous: bool
     f_contiguous: bool
 
+    @property
+    def contiguous(self) -> bool:
+        return self.c_contiguous
+
 
 def _array_ufunc(self: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if method == "__call__":
         return perform(ufunc.__name__, elementwise.rule_for(ufunc, ufunc), ufunc, inputs, kwargs)
-    implementation = reductions.rule_for(ufunc) if method == "reduce" else None
+    implementation = _UFUNC_METHODS[method](ufunc) if method in _UFUNC_METHODS else None
     return perform(f"{ufunc.__name__}.{method}", implementation, getattr(ufunc, method), inputs, kwargs)
 
 
@@ -129,7 +145,16 @@ def _method(name: str) -> Callable[..., Any]:
 
 def _attribute(name: str, function: Any) -> property:
     fetch = operator.attrgetter(name)
-    return property(lambda self: perform(function.__name__, RULES.get(function), fetch, (self,), {}))
+
+    def get(self: Lazy) -> Any:
+        return perform(function.__name__, RULES.get(function), fetch, (self,), {})
+
+    def assign(self: Lazy, value: Any) -> None:
+        if name not in ("real", "imag") or self.is_scalar or self.dtype.kind != "c":
+            abandon(f"it sets an array's .{name}")
+        get(self)[...] = value
+
+    return property(get, assign)
 
 
 def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -181,7 +206,7 @@ def _members() -> Iterator[tuple[str, Any]]:
     yield from ((name, _method(name)) for name in _METHODS.split())
     yield from ((name, _reader(name)) for name in _READERS.split())
     yield from ((name, _attribute(name, function)) for name, function in _ATTRIBUTES.items())
-    yield from ((name, _conversion(convert)) for name, convert in _CONVERSIONS.items())
+    yield from ((name, _conversion(convert)) for name, convert in CONVERSIONS.items())
 
 
 def install() -> None:

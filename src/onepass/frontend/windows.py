@@ -19,7 +19,7 @@ from onepass.ir.nodes import Node, Shape
 
 Order: TypeAlias = tuple[int, ...]
 """Dimensions, from the slowest in memory to the fastest."""
-ViewCall: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+ViewCall: TypeAlias = tuple[Callable[..., Any], Any]
 """A step toward a real view: a function of an array and this one argument."""
 
 
@@ -43,6 +43,9 @@ class Slicing(NamedTuple):
         if self.region == tuple(map(range, parent.shape)):
             return part
         return build.splice(parent, self.region, part)
+
+    def packed(self) -> Slicing:
+        return Slicing((*self.region, range(2)), (*self.sources, len(self.region)), (*self.shape, 2))
 
     def calls(self) -> Iterator[ViewCall]:
         kept = [source for source in self.sources if source is not None]
@@ -70,14 +73,36 @@ class Reshaping(NamedTuple):
     def calls(self) -> Iterator[ViewCall]:
         yield np.ndarray.reshape, self.shape
 
+    def packed(self) -> Reshaping:
+        return Reshaping((*self.shape, 2))
+
+
+class Skewing(NamedTuple):
+    """Diagonals and sliding windows, which are read-only."""
+
+    shape: Shape
+    position: Position
+    call: ViewCall
+
+    def read(self, parent: Node) -> Node:
+        return build.view(parent, self.shape, self.position)
+
+    def calls(self) -> Iterator[ViewCall]:
+        yield self.call
+
+
+Lens: TypeAlias = Slicing | Reshaping | Skewing
+
 
 class Window(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     """In bytes, as NumPy would have them."""
-    lenses: tuple[Slicing | Reshaping, ...] = ()
+    lenses: tuple[Lens, ...] = ()
     """Empty only for the array that owns the memory."""
     writeable: bool = True
+    part: int | None = None
+    """0 if it sees only the real parts of complex memory, and 1 if only the imaginary ones."""
 
     def read(self, whole: Node) -> Node:
         for lens in self.lenses:
@@ -90,12 +115,22 @@ class Window(NamedTuple):
         for lens in self.lenses[:-1]:
             parents.append(lens.read(parents[-1]))
         for lens in reversed(self.lenses):
+            assert not isinstance(lens, Skewing)
             part = lens.write(parents.pop(), part)
         return part
 
+    def packed(self) -> Window:
+        """The same writeable window, on complex memory as kernels see it."""
+        lenses = tuple([lens.packed() for lens in self.lenses if not isinstance(lens, Skewing)])
+        both = Window((*self.shape, 2), (*self.strides, 0), lenses)
+        return both if self.part is None else both.indexed([*[slice(None)] * len(self.shape), self.part])
+
     def calls(self) -> list[ViewCall]:
         calls = [call for lens in self.lenses for call in lens.calls()]
-        if not self.writeable and calls[-1][0] is not np.broadcast_to:
+        if self.part is not None:
+            calls.append((getattr, ("real", "imag")[self.part]))
+        is_skewed = any(isinstance(lens, Skewing) for lens in self.lenses)  # Then NumPy has set the flag.
+        if not self.writeable and not is_skewed and calls[-1][0] is not np.broadcast_to:
             calls.append((np.broadcast_to, self.shape))
         return calls
 
@@ -149,26 +184,35 @@ class Window(NamedTuple):
                 return None
             strides.append(step)
             left, step = left // extent, step * extent
-        return Window(shape, tuple(strides[::-1]), (*self.lenses, Reshaping(shape)), self.writeable)
+        return Window(shape, tuple(strides[::-1]), (*self.lenses, Reshaping(shape)), self.writeable, self.part)
+
+    def skewed(self, sources: Sequence[Sequence[int]], shape: Shape, call: ViewCall) -> Window:
+        """A step along each dimension of the view is a step along all of its sources, among the present ones."""
+        position = [ZERO] * len(self.shape)
+        for axis, dimensions in zip(every_position(shape), sources, strict=True):
+            for dimension in dimensions:
+                position[dimension] += axis
+        strides = tuple([sum(self.strides[dimension] for dimension in dimensions) for dimensions in sources])
+        return Window(shape, strides, (*self.lenses, Skewing(shape, tuple(position), call)), False, self.part)
 
     def is_dense(self, order: Order, itemsize: int) -> bool:
         wanted = dense(self.shape, order, itemsize).strides
         triples = zip(self.shape, self.strides, wanted, strict=True)
         return 0 in self.shape or all(extent == 1 or have == want for extent, have, want in triples)
 
-    def _last_slicing(self) -> tuple[tuple[Slicing | Reshaping, ...], Slicing]:
+    def _last_slicing(self) -> tuple[tuple[Lens, ...], Slicing]:
         if self.lenses and isinstance(last := self.lenses[-1], Slicing):
             return self.lenses[:-1], last
         return self.lenses, Slicing(tuple(map(range, self.shape)), c_order(len(self.shape)), self.shape)
 
     def _sliced(
         self,
-        earlier: tuple[Slicing | Reshaping, ...],
+        earlier: tuple[Lens, ...],
         region: tuple[range, ...],
         dimensions: Sequence[tuple[int | None, int, int]],
     ) -> Window:
         sources, shape, strides = zip(*dimensions, strict=True) if dimensions else ((), (), ())
-        return Window(shape, strides, (*earlier, Slicing(region, sources, shape)), self.writeable)
+        return Window(shape, strides, (*earlier, Slicing(region, sources, shape)), self.writeable, self.part)
 
 
 def c_order(rank: int) -> Order:

@@ -13,6 +13,7 @@ from onepass.ir.operators import OPERATORS, Operator
 
 T = TypeVar("T")
 Fields = Sequence[Node]
+_INT64 = np.dtype(np.int64)
 
 
 def combiner(
@@ -72,7 +73,7 @@ def assignment(dtype: DType) -> Combiner:
 
 
 @cache
-def first_extreme(name: str, dtype: DType) -> Combiner:
+def first_extreme(name: str, dtype: DType, index: DType = _INT64) -> Combiner:
     """(value, index) of the first "maximum" or "minimum". A NaN beats every number."""
     beats = {"maximum": "greater", "minimum": "less"}[name]
 
@@ -85,7 +86,7 @@ def first_extreme(name: str, dtype: DType) -> Combiner:
             wins = _apply("bitwise_or", wins, _apply("bitwise_and", _apply("not_equal", b, b), first_nan))
         return _apply("where", wins, b, a), _apply("where", wins, j, i)
 
-    return combiner(f"arg{name[:3]}", [_identity(name, dtype), build.literal(2**63 - 1, np.int64)], formula)
+    return combiner(f"arg{name[:3]}", [_identity(name, dtype), _identity("minimum", index)], formula)
 
 
 def _apply(name: str, *operands: Node) -> Node:

@@ -55,6 +55,28 @@ def _special(function: Callable[[float], float], formula: Callable[..., Value], 
     return Operator(function.__name__, lambda x: on_arrays(x).astype(x.dtype), formula, 1, "f", cost)
 
 
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once. NumPy has no such ufunc, but multiplies complex numbers with it."""
+    # Imported here, since only the interpreter needs it, and it is slow to load.
+    from fractions import Fraction
+
+    def one(x: float, y: float, z: float) -> float:
+        if not (math.isfinite(x) and math.isfinite(y) and x and y):
+            return x * y + z
+        if not math.isfinite(z):
+            return z
+        exact = Fraction(x) * Fraction(y) + Fraction(z)
+        if abs(exact) >= 2**1024 - 2**970:
+            return math.inf if exact > 0 else -math.inf
+        nearest = float(exact)
+        if c.dtype == np.float64 or nearest == exact or nearest / math.ulp(nearest) % 2:
+            return nearest
+        # An odd last bit is never a tie in float32, so rounding again is as good as rounding once.
+        return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
+
+    return np.vectorize(one, otypes=[np.float64])(*(x.astype(np.float64) for x in (a, b, c))).astype(c.dtype)
+
+
 @cache
 def cast_to(dtype: np.dtype[Any]) -> Operator:
     return Operator(f"to_{dtype}", lambda x: x.astype(dtype), lambda x: cast(x, dtype), 1, ANY_KIND, result=dtype)
@@ -66,6 +88,7 @@ _ROWS = (
     _row(np.subtract, lambda a, b: a - b, "iuf"),
     _row(np.multiply, lambda a, b: a * b, "biuf"),
     _row(np.divide, lambda a, b: a / b, "f", cost=8),
+    Operator("fma", _fma, lambda a, b, c: a.apply("fma", b, c), 3, "f"),
     _row(np.negative, lambda x: -x, "iuf"),
     _row(np.positive, lambda x: x, "iuf", cost=0),
     _row(np.conjugate, lambda x: x, "iuf", cost=0),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry
-from onepass.ir.index import axes_for, every_position, substitute
+from onepass.ir.index import ZERO, axes_for, every_position, substitute
 from onepass.ir.nodes import Map, Node, Splice, View
 from onepass.ir.operators import cast_to
 
@@ -22,6 +22,18 @@ def drop_identity_view(node: Node) -> Node | None:
     match node:
         case Node(View(position), [x]) if x.shape == node.shape and position == every_position(x.shape):
             return x
+    return None
+
+
+def pick_from_pair(node: Node) -> Node | None:
+    """stack([a, b], -1)[..., 0] is a. Complex arithmetic is a chain of these, whose pairs must not be kept."""
+    match node:
+        case Node(View([*outer, last]), [Node(Splice([*spans, column]), [base, part], _, [*extents, 2])]) if (
+            not last.terms and len(column) == 1 and list(map(len, spans)) == extents
+        ):
+            if last.offset in column:
+                return build.view(part, node.shape, (*outer, ZERO))
+            return replace(node, inputs=(base,))
     return None
 
 
@@ -53,7 +65,7 @@ def drop_round_trip(node: Node) -> Node | None:
     return None
 
 
-RULES = (merge_views, drop_identity_view, drop_whole_splice, drop_overwritten_splice, drop_round_trip)
+RULES = (merge_views, drop_identity_view, pick_from_pair, drop_whole_splice, drop_overwritten_splice, drop_round_trip)
 
 
 def simplify(graph: Graph) -> Graph:

@@ -1,36 +1,41 @@
 """New arrays: constants, ranges, copies and casts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, compiled, fresh, read, write
+from onepass.frontend import layouts, values
+from onepass.frontend.array import Lazy, fresh, read_value, write
 from onepass.frontend.dispatch import Rule, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, operand, traced
-from onepass.frontend.rules.elementwise import INT64, apply
-from onepass.frontend.windows import Order, c_order, integers
+from onepass.frontend.rules.terms import INT64, apply
+from onepass.frontend.values import Value, compiled
+from onepass.frontend.windows import Order, c_order, integer, integers
 from onepass.ir import build
-from onepass.ir.nodes import DType, Node, Shape
+from onepass.ir.nodes import DType, Shape
 
 _LARGEST = np.iinfo(np.intp).max
 _MOST_DIMENSIONS = 64
 
 
-def _filled(value: Node, shape: Shape, order: Order) -> Lazy:
+def _filled(value: Value, shape: Shape, order: Order) -> Lazy:
     if not all(extent > 0 for extent in shape) or len(shape) > _MOST_DIMENSIONS:
         raise Declined("the array is empty")
     if np.broadcast_shapes(value.shape, shape) != shape:
         raise Declined("the fill value does not have the array's shape")
-    value = build.broadcast(value, shape)
-    if value.nbytes > _LARGEST:
+    if math.prod(shape) * value.dtype.itemsize > _LARGEST:
         raise ValueError("array is too big")
-    return fresh(value, order)
+    return fresh(values.broadcast(value, shape), order)
 
 
-def _filled_like(prototype: Any, value: Callable[[DType], Node], dtype: Any, order: Any, shape: Any) -> Lazy:
+def _literal(number: int, dtype: DType) -> Value:
+    return values.cast(build.literal(number, values.part_dtype(compiled(dtype))), dtype)
+
+
+def _filled_like(prototype: Any, value: Callable[[DType], Value], dtype: Any, order: Any, shape: Any) -> Lazy:
     x = as_array(prototype)
     if shape is not None and integers(shape) != x.shape:
         raise Declined("shape= is not compiled")
@@ -41,14 +46,14 @@ def _filled_like(prototype: Any, value: Callable[[DType], Node], dtype: Any, ord
 def _constant(number: int) -> Rule:
     def constant(shape: Any, dtype: Any = None, order: Any = "C") -> Lazy:
         extents = integers(shape)
-        return _filled(build.literal(number, compiled(np.dtype(dtype))), extents, layouts.named(order, len(extents)))
+        return _filled(_literal(number, np.dtype(dtype)), extents, layouts.named(order, len(extents)))
 
     return constant
 
 
 def _constant_like(number: int) -> Rule:
     def constant_like(a: Any, /, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Lazy:
-        return _filled_like(a, lambda wanted: build.literal(number, wanted), dtype, order, shape)
+        return _filled_like(a, lambda wanted: _literal(number, wanted), dtype, order, shape)
 
     return constant_like
 
@@ -86,7 +91,9 @@ def arange(first: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
     # Within these limits every element, and NumPy's own arithmetic in the dtype, is exact.
     exact = 2 ** (np.finfo(wanted).nmant - 1) if wanted.kind == "f" else min(2 ** (8 * wanted.itemsize - 2), 2**51)
     lowest = 0 if wanted.kind == "u" else -exact
-    if wanted.kind == "b" or not all(type(bound) in (int, np.int64) and lowest <= bound <= exact for bound in bounds):
+    if wanted.kind not in "iuf" or not all(
+        type(bound) in (int, np.int64) and lowest <= bound <= exact for bound in bounds
+    ):
         raise Declined("only ranges of integers are compiled")
     span = range(*bounds)
     if not span:
@@ -107,7 +114,7 @@ def converted(x: Lazy, dtype: Any, order: Any, copy: bool | None) -> Lazy:
             return x
     if copy is False:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    return fresh(build.cast(read(x), compiled(wanted)), layouts.of_copy(x.window, order, x.itemsize))
+    return fresh(values.cast(read_value(x), wanted), layouts.of_copy(x.window, order, x.itemsize))
 
 
 @rule(np.ndarray.astype, keeps_subclass=True)
@@ -134,9 +141,13 @@ def copy(a: Any, order: Any = "K") -> Lazy:
 
 
 @rule(np.array, keeps_subclass=True)
-def array(source: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Lazy:
+def array(
+    source: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
+) -> Lazy:
     if type(source) is Lazy and type(copy) in (bool, type(None)):
-        return converted(source, dtype, order or "K", copy)
+        return with_rank(converted(source, dtype, order or "K", copy), integer(ndmin))
+    if ndmin:
+        raise Declined("ndmin= is compiled only for an array")
     if type(source) not in (list, tuple) or copy is False or not source:
         raise Declined("the operand is not an array")
     if not all(type(item) is Lazy and item.shape == source[0].shape and not item.is_scalar for item in source):
@@ -144,8 +155,12 @@ def array(source: Any, /, dtype: Any = None, *, copy: Any = True, order: Any = "
     wanted = np.result_type(*[item.dtype for item in source]) if dtype is None else np.dtype(dtype)
     if dtype is None and len({item.dtype for item in source}) > 2:
         raise Declined("the arrays have several dtypes")
-    value = joined([build.reshape(read(item), (1, *item.shape)) for item in source], 0, wanted)
+    value = joined([values.reshape(read_value(item), (1, *item.shape)) for item in source], 0, wanted)
     return fresh(value, c_order(len(value.shape)) if order in ("K", None) else layouts.named(order, len(value.shape)))
+
+
+def with_rank(x: Lazy, rank: int) -> Lazy:
+    return x if x.ndim >= rank else Lazy(x.memory, x.window.indexed([None] * (rank - x.ndim) + [slice(None)] * x.ndim))
 
 
 @rule(np.asarray, np.asanyarray, keeps_subclass=True)
@@ -169,7 +184,7 @@ MOST_PARTS = 16
 """Each part of a concatenation is an arm that every element has to test."""
 
 
-def joined(parts: list[Node], dimension: int, dtype: DType) -> Node:
+def joined(parts: list[Value], dimension: int, dtype: DType) -> Value:
     if len(parts) > MOST_PARTS:
         raise Declined(f"it joins more than {MOST_PARTS} arrays")
-    return build.concatenate([build.cast(part, compiled(dtype)) for part in parts], dimension)
+    return values.each(lambda *nodes: build.concatenate(nodes, dimension), *[values.cast(x, dtype) for x in parts])

@@ -7,38 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import layouts, purity
-from onepass.frontend.array import Lazy, compiled, computed, fresh, read, write
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend import layouts, purity, values
+from onepass.frontend.array import Lazy, computed, fresh, read, read_value, type_of, write
+from onepass.frontend.dispatch import RULES, Rule, rule
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import Operand, as_array, assigned, common_dtype, node_of, operand, traced
-from onepass.frontend.trace import active
+from onepass.frontend.operands import Operand, as_array, assigned, common_dtype, node_of, operand, traced, value_of
+from onepass.frontend.rules import complex_math, special
+from onepass.frontend.rules.terms import BOOL, INT64, UINT64, apply, check_none, choose, widened
+from onepass.frontend.values import Value, compiled
 from onepass.frontend.windows import Order, integer
-from onepass.ir import build, combiners
+from onepass.ir import build
 from onepass.ir.nodes import DType, Node
 from onepass.ir.operators import OPERATORS
 
-BOOL, HALF, SINGLE, INT64, UINT64 = map(np.dtype, ("?", "f2", "f4", "i8", "u8"))
-_BITWISE_ON_FLOATS = ("nextafter", "spacing")  # float32's answer does not round to float16's.
-
-
-def apply(name: str, *operands: Node) -> Node:
-    """An operator on nodes of one dtype. float16 is computed in float32 and rounded, as NumPy does it."""
-    dtype = operands[-1].dtype
-    row = OPERATORS.get(name)
-    if row is None or dtype.kind not in row.kinds or (dtype == HALF and name in _BITWISE_ON_FLOATS):
-        raise Declined(f"{name} is not compiled" if row is None else f"{name} of {dtype} is not compiled")
-    if dtype != HALF or name == "where":
-        return build.apply(row, *operands)
-    wide = build.apply(row, *[build.cast(x, SINGLE) for x in operands])
-    return build.cast(wide, HALF) if wide.dtype == SINGLE else wide
-
-
-def check_none(failures: Node) -> None:
-    """NumPy raises if any of these is true."""
-    if failures.shape:
-        failures = build.reduce(combiners.of_ufunc("bitwise_or", BOOL), [failures], range(len(failures.shape)))
-    active.get().check(failures)
+_COMPLEX_SHORTCUTS = {(int, 2): "square", (int, -1): "reciprocal", (float, 0.5): "sqrt"}
+"""What `**` does with these exponents, by their type and value."""
 
 
 def call_ufunc(
@@ -50,28 +33,40 @@ def call_ufunc(
     dtype: Any = None,
     casting: str = "same_kind",
     order: str = "K",
+    subok: bool = True,
 ) -> Lazy:
     """`spelling` is the ufunc or Python's operator for it, which NumPy does not always treat alike."""
-    if ufunc.nout != 1 or ufunc.signature or ufunc.__name__ not in OPERATORS:
+    if ufunc.nout != 1 or ufunc.signature or not (ufunc.__name__ in OPERATORS or ufunc.__name__ in special.FORMULAS):
         raise Declined(f"{ufunc.__name__} is not compiled")
+    if spelling is not ufunc and type(inputs[0]) is complex and type_of(inputs[1]) is np.float64:
+        raise Declined("np.float64 is a float, so Python's complex gives the answer")
     target = None if out is None else traced(out[0] if type(out) is tuple else out)
     operands = [operand(x) for x in inputs]
     kinds: Any = tuple([x.dtype if isinstance(x, Lazy | np.generic) else type(x) for x in operands])
     wanted = None if dtype is None else np.dtype(dtype)
     loop = _resolve(ufunc, (*kinds, None if target is None else target.dtype), wanted, casting)
-    nodes = [node_of(x, each) for x, each in zip(operands, loop, strict=False)]
-    if ufunc is np.power:
+    nodes: list[Any] = [value_of(x, each) for x, each in zip(operands, loop, strict=False)]
+    if loop[0].kind == "c":
+        is_power = ufunc is np.power
+        value = (
+            _complex_power(spelling, operands, nodes[0]) if is_power else complex_math.evaluate(ufunc.__name__, nodes)
+        )
+    elif ufunc is np.power:
         value = _power(spelling, operands, nodes, wanted)
+    elif ufunc.__name__ in special.FORMULAS:
+        value = special.evaluate(ufunc.__name__, nodes)
     elif loop[0] != loop[-2]:
         value = _compare_mixed(ufunc, *nodes)
     else:
         value = apply(ufunc.__name__, *nodes)
     if target is not None:
-        return store(target, build.cast(value, loop[-1]), where)
+        return store(target, values.cast(value, loop[-1]), where)
     if where is not True:
         raise Declined("where= without out= leaves elements undefined")
     rank = len(value.shape)
-    return computed(build.cast(value, loop[-1]), _order(operands, rank) if order == "K" else layouts.named(order, rank))
+    return computed(
+        values.cast(value, loop[-1]), _order(operands, rank) if order == "K" else layouts.named(order, rank)
+    )
 
 
 def ufunc_of(ufunc: np.ufunc, *inputs: Any) -> Lazy:
@@ -80,16 +75,21 @@ def ufunc_of(ufunc: np.ufunc, *inputs: Any) -> Lazy:
 
 @lru_cache(maxsize=512)
 def rule_for(ufunc: np.ufunc, spelling: Callable[..., Any]) -> Rule:
-    return _divmod if ufunc is np.divmod else partial(call_ufunc, ufunc, spelling)
+    return RULES.get(ufunc) or partial(call_ufunc, ufunc, spelling)
 
 
-def store(target: Lazy, value: Node, where: Any = True) -> Lazy:
+@lru_cache(maxsize=512)
+def outer_rule_for(ufunc: np.ufunc) -> Rule:
+    return partial(outer, ufunc)
+
+
+def store(target: Lazy, value: Value, where: Any = True) -> Lazy:
     """Write to `out`, under a mask."""
     if where is not True:
         mask = as_array(where)
         if mask.dtype != BOOL:
             raise Declined("the mask is not of dtype bool")
-        value = apply("where", read(mask), build.cast(value, compiled(target.dtype)), read(target))
+        value = choose(read(mask), values.cast(value, target.dtype), read_value(target))
     write(target, value)
     return target
 
@@ -127,7 +127,7 @@ def _power(spelling: Callable[..., Any], operands: Sequence[Any], nodes: Sequenc
         if dtype.kind == "i":
             check_none(apply("less", exponent, build.literal(0, dtype)))
         return apply("power", base, exponent)
-    if dtype.kind != "f" and given_exponent < 0:
+    if dtype.kind in "biu" and given_exponent < 0:
         raise ValueError("Integers to negative integer powers are not allowed.")
     if given_exponent not in (-1, 0, 0.5, 1, 2, 3, 4) or not isinstance(given_base, Lazy):
         return apply("power", base, exponent)
@@ -143,28 +143,50 @@ def _power(spelling: Callable[..., Any], operands: Sequence[Any], nodes: Sequenc
         return apply("reciprocal", base)
     if given_exponent == 1:
         return base
-    base = build.cast(base, SINGLE) if dtype == HALF else base
+    base = widened(base)
     square = apply("multiply", base, base)
     return square if given_exponent == 2 else apply("multiply", square, base if given_exponent == 3 else square)
+
+
+def _complex_power(spelling: Callable[..., Any], operands: Sequence[Any], base: Value) -> Value:
+    exponent = operands[1]
+    if isinstance(exponent, Lazy):
+        raise Declined("only small whole powers of complex numbers are compiled")
+    if spelling is not np.power and base.shape and (name := _COMPLEX_SHORTCUTS.get((type(exponent), exponent))):
+        return complex_math.evaluate(name, [base])
+    return complex_math.integer_power(base, exponent)
 
 
 @lru_cache(maxsize=256, typed=True)
 def _sample_power(spelling: Callable[..., Any], dtype: DType, shape: tuple[int, ...] | None, exponent: Any) -> Any:
     """NumPy's shortcuts vary with its version. They show in the dtype, and at -inf, where sqrt differs from pow."""
-    base = np.full(shape or (), -np.inf if dtype.kind == "f" else 1, dtype)
+    base = np.full(shape or (), 1 if dtype.kind in "biu" else -np.inf, dtype)
     power = operator.pow if spelling is operator.ipow else spelling
     return np.ravel(power(base[()] if shape is None else base, exponent))[0]
 
 
+@rule(np.divmod)
 def _divmod(a: Any, b: Any) -> tuple[Lazy, Lazy]:
     return ufunc_of(np.floor_divide, a, b), ufunc_of(np.remainder, a, b)
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    x, y = traced(a), traced(b)
+    return ufunc_of(ufunc, Lazy(x.memory, x.window.indexed([*[slice(None)] * x.ndim, *[None] * y.ndim])), y)
+
+
+@rule(np.ndarray.conj, np.ndarray.conjugate, keeps_subclass=True)
+def conjugate(x: Lazy) -> Lazy:
+    if x.dtype.kind not in "biufc":
+        raise Declined(f"conjugate of {x.dtype} is not compiled")
+    return ufunc_of(np.conjugate, x) if x.dtype.kind == "c" else x
 
 
 @rule(np.where)
 def where(condition: Any, x: Any, y: Any, /) -> Lazy:
     test, a, b = operands = operand(condition), operand(x), operand(y)
     dtype = common_dtype(a, b)
-    value = apply("where", node_of(test, BOOL), node_of(a, dtype), node_of(b, dtype))
+    value = choose(node_of(test, BOOL), value_of(a, dtype), value_of(b, dtype))
     return fresh(value, _order(operands, len(value.shape)))
 
 
@@ -178,6 +200,8 @@ def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> La
         return call_ufunc(ufunc, ufunc, x, bound, out=out)
     operands = x, operand(min), operand(max)
     dtype = common_dtype(*operands)
+    if dtype.kind == "V":
+        raise Declined(f"clip of {dtype} is not compiled")
     value = apply("clip", *[node_of(each, dtype) for each in operands])
     if out is None:
         return computed(value, _order(operands, len(value.shape)))

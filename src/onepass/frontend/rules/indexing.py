@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, computed, ensure_writeable, fresh, read, write
+from onepass.frontend import layouts, values
+from onepass.frontend.array import Lazy, computed, ensure_writeable, fresh, read, read_value, write
 from onepass.frontend.dispatch import rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
-from onepass.frontend.rules.elementwise import BOOL, INT64, UINT64, apply, check_none
 from onepass.frontend.rules.shaping import EVERYTHING, flatten
+from onepass.frontend.rules.terms import BOOL, INT64, UINT64, apply, check_none, choose
 from onepass.frontend.windows import c_order, integer
 from onepass.ir import build
 from onepass.ir.nodes import Node
@@ -28,7 +28,7 @@ def getitem(array: Any, key: Any) -> Lazy:
             return _gather(x, items)
         items = [integer(item) if type(item) is Lazy else item for item in items]  # The result is a view.
     part = Lazy(x.memory, x.window.indexed(_spelled_out(items, x.ndim)))
-    return computed(read(part), ()) if _picks_element(x, items) else part
+    return computed(read_value(part), ()) if _picks_element(x, items) else part
 
 
 @rule(operator.setitem)
@@ -46,7 +46,7 @@ def setitem(array: Any, key: Any, value: Any) -> None:
     if surplus := part.shape[: max(len(part.shape) - target.ndim, 0)]:
         if set(surplus) != {1} or not target.shape:
             raise Declined("the value has more dimensions than its place")
-        part = build.reshape(part, part.shape[len(surplus) :])
+        part = values.reshape(part, part.shape[len(surplus) :])
     return write(target, part)
 
 
@@ -56,7 +56,7 @@ def _assign_under_mask(x: Lazy, mask: Lazy, value: Any) -> None:
     part = assigned(value, x.dtype)
     if part.shape:
         raise Declined("only a scalar is assigned under a mask in a kernel")
-    write(x, apply("where", build.reshape(read(mask), mask.shape + (1,) * (x.ndim - mask.ndim)), part, read(x)))
+    write(x, choose(build.reshape(read(mask), mask.shape + (1,) * (x.ndim - mask.ndim)), part, read_value(x)))
 
 
 @rule(np.take, np.ndarray.take, keeps_subclass=True)
@@ -65,7 +65,7 @@ def take(a: Any, indices: Any, axis: Any = None) -> Lazy:
     if index.dtype.kind not in "iu" or index.dtype == UINT64 or not x.shape:
         raise Declined("these indices are not compiled")
     x, dimension = (flatten(x), 0) if axis is None else (x, normalize_axis_index(integer(axis), x.ndim))
-    value = read(_gather(x, [*[EVERYTHING] * dimension, index]))
+    value = read_value(_gather(x, [*[EVERYTHING] * dimension, index]))
     return computed(value, c_order(len(value.shape)))
 
 
@@ -116,9 +116,9 @@ def _gather(x: Lazy, items: Sequence[Any]) -> Lazy:
     dimensions = [item for item in key if type(item) is not int]
     indices = {dimension: item for dimension, item in enumerate(dimensions) if type(item) is Lazy}
     others = [dimension for dimension in range(len(dimensions)) if dimension not in indices]
-    source = read(Lazy(x.memory, window.transposed([*indices, *others])))
-    positions = [read(index) for index in indices.values()]
-    value = build.gather(source, *map(_in_range, positions, source.shape))
+    source = read_value(Lazy(x.memory, window.transposed([*indices, *others])))
+    positions = [_in_range(read(index), extent) for index, extent in zip(indices.values(), source.shape, strict=False)]
+    value = values.each(lambda node: build.gather(node, *positions), source)
 
     # NumPy leaves the indices' dimensions in their place if they are all next to each other, counting integers.
     advanced = [place for place, item in enumerate(items) if type(item) in (int, Lazy)]
@@ -126,7 +126,8 @@ def _gather(x: Lazy, items: Sequence[Any]) -> Lazy:
     rank = len(value.shape)
     if before and advanced[-1] - advanced[0] == len(advanced) - 1:
         block = rank - len(others)
-        value = build.transpose(value, [*range(block, block + before), *range(block), *range(block + before, rank)])
+        order = [*range(block, block + before), *range(block), *range(block + before, rank)]
+        value = values.each(lambda node: build.transpose(node, order), value)
     if rank < 2:
         return fresh(value, c_order(rank), _picks_element(x, items))
     extents = iter([window.shape[dimension] for dimension, item in enumerate(dimensions) if type(item) is slice])

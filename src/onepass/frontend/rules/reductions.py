@@ -9,15 +9,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, compiled, computed, read
+from onepass.frontend import layouts, values
+from onepass.frontend.array import Lazy, computed, read, read_value
 from onepass.frontend.dispatch import Rule, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
-from onepass.frontend.rules.elementwise import BOOL, HALF, SINGLE, apply, call_ufunc, store, ufunc_of
+from onepass.frontend.rules.elementwise import call_ufunc, store, ufunc_of
+from onepass.frontend.rules.terms import BOOL, DOUBLE, HALF, INT32, INT64, SINGLE, apply, choose, widened
+from onepass.frontend.values import Value, compiled
 from onepass.frontend.windows import Order, c_order, integer
 from onepass.ir import build, combiners
-from onepass.ir.nodes import DType, Node, Shape
+from onepass.ir.nodes import DType, Shape, is_storage_only
 from onepass.ir.operators import OPERATORS
 
 _ABSENT: Any = object()
@@ -42,29 +44,31 @@ def reduce(
     if name is None or getattr(np, ufunc.__name__) is not ufunc or initial is None:
         raise Declined(f"this reduction by {ufunc.__name__} is not compiled")
     x = as_array(array)
-    value, axes, windows = read(x), _axes(x, axis), [x.window]
+    value, axes, windows = read_value(x), _axes(x, axis), [x.window]
     result = compiled(_accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype)))
-    wide = SINGLE if result == HALF else result
-    if wide.kind not in OPERATORS[name].kinds:
-        raise Declined(f"{name} of {wide} is not compiled")
-    value, combiner = build.cast(build.cast(value, result), wide), combiners.of_ufunc(name, wide)
+    wide = SINGLE if is_storage_only(result) else result
+    # ml_dtypes rounds each partial result to bfloat16, so its sums depend on their order far more than by rounding.
+    kinds = {"add": "biufc", "multiply": "biuf"}.get(name) or OPERATORS[name].kinds + "V"
+    if result.kind not in kinds:
+        raise Declined(f"{name} of {result} is not compiled")
+    value, combiner = values.cast(values.cast(value, result), wide), combiners.of_ufunc(name, values.part_dtype(wide))
     if where is not True:
         mask = as_array(where)
         if mask.dtype != BOOL or (initial is _ABSENT and ufunc.identity is None):
             raise Declined("this mask is not compiled")
         windows.append(mask.window.broadcast(x.shape))
-        value = apply("where", read(mask), value, combiner.identity[0])
+        value = choose(read(mask), value, values.cast(combiner.identity[0], wide))
     if axes:
-        value = build.reduce(combiner, [value], axes)
+        value = values.each(lambda node: build.reduce(combiner, [node], axes), value)
     elif ufunc.identity is not None:
-        value = apply(name, combiner.identity[0], value)
+        value = values.each(partial(apply, name, combiner.identity[0]), value)
     if initial is not _ABSENT:
         start = assigned(initial, result)
         if start.shape:
             raise ValueError("initial must be a scalar")
-        value = apply(name, build.cast(start, wide), value)
+        value = values.each(partial(apply, name), values.cast(start, wide), value)
     keep = _flag(keepdims)
-    value = build.reshape(build.cast(value, result), _reduced_shape(x.shape, axes, keep))
+    value = values.reshape(values.cast(value, result), _reduced_shape(x.shape, axes, keep))
     order = c_order(len(value.shape)) if len(value.shape) < 2 else layouts.ask(_sum, windows, axes, keep)
     return _deliver(value, order, out)
 
@@ -108,13 +112,14 @@ def _quantifier(ufunc: np.ufunc) -> Rule:
 def _position_of(name: str) -> Rule:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Lazy:
         x = as_array(a)
-        value, axes = read(x), _axes(x, None if axis is None else integer(axis))
-        value = build.cast(value, SINGLE) if x.dtype == HALF else value
+        value, axes = widened(read(x)), _axes(x, None if axis is None else integer(axis))
         along = tuple([extent if dimension in axes else 1 for dimension, extent in enumerate(x.shape)])
-        index = build.broadcast(build.reshape(build.iota(math.prod(along)), along), x.shape)
-        first = build.reduce(combiners.first_extreme(name, value.dtype), [value, index], axes, field=1)
+        count = math.prod(along)
+        index = build.cast(build.iota(count), INT32 if count < 2**31 else INT64)
+        index = build.broadcast(build.reshape(index, along), x.shape)
+        first = build.reduce(combiners.first_extreme(name, value.dtype, index.dtype), [value, index], axes, field=1)
         shape = _reduced_shape(x.shape, axes, _flag(keepdims))
-        return _deliver(build.reshape(first, shape), c_order(len(shape)), out)
+        return _deliver(build.reshape(build.cast(first, INT64), shape), c_order(len(shape)), out)
 
     return position
 
@@ -136,8 +141,8 @@ def mean(
     x = as_array(a)
     result = _inexact(x, dtype)
     total = reduce(np.add, x, axis, SINGLE if dtype is None and result == HALF else result, None, keepdims, where=where)
-    average = _divided(total, _count(x, axis, keepdims, where), result if total.is_scalar else total.dtype)
-    return _deliver(build.cast(read(average), result), average.memory.order, out)
+    average = divided(total, _count(x, axis, keepdims, where), result if total.is_scalar else total.dtype)
+    return _deliver(values.cast(read_value(average), result), average.memory.order, out)
 
 
 @rule(np.var, np.ndarray.var)
@@ -153,6 +158,8 @@ def var(
 ) -> Lazy:
     x = as_array(a)
     result = _inexact(x, dtype)
+    if result.kind == "c" and dtype is not None:
+        raise Declined("a variance with a complex dtype= is not compiled")
     if type(ddof) not in (int, float):
         raise Declined("ddof is not a plain number")
     count = _count(x, axis, keepdims, where)
@@ -160,10 +167,12 @@ def var(
         freedom: Any = ufunc_of(np.maximum, ufunc_of(np.subtract, count, ddof), 0)
     elif (freedom := count - ddof) <= 0:
         raise Declined("there are no degrees of freedom")
-    centre = _divided(reduce(np.add, x, axis, result, None, True, where=where), _count(x, axis, True, where), result)
+    centre = divided(reduce(np.add, x, axis, result, None, True, where=where), _count(x, axis, True, where), result)
     deviation = ufunc_of(np.subtract, x, centre)
-    squares = ufunc_of(np.multiply, deviation, deviation)
-    variance = _divided(reduce(np.add, squares, axis, result, None, keepdims, where=where), freedom, result)
+    result = values.part_dtype(result)
+    variance = divided(
+        reduce(np.add, squared_modulus(deviation), axis, result, None, keepdims, where=where), freedom, result
+    )
     return variance if out is None else _deliver(read(variance), variance.memory.order, out)
 
 
@@ -195,6 +204,10 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Lazy:
     return reduce(np.add, ufunc_of(np.not_equal, as_array(a), False), axis, np.intp, None, keepdims)
 
 
+def squared_modulus(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
 def _axes(x: Lazy, axis: Any) -> tuple[int, ...]:
     if not x.shape:
         raise Declined("the operand has no dimensions")
@@ -224,7 +237,7 @@ def _sum(operands: list[NDArray[Any]], axes: tuple[int, ...], keepdims: bool) ->
     return reduction(operands[0], axes, keepdims=keepdims, where=operands[1].astype(bool) if operands[1:] else True)
 
 
-def _deliver(value: Node, order: Order, out: Any) -> Lazy:
+def _deliver(value: Value, order: Order, out: Any) -> Lazy:
     if out is None:
         return computed(value, order)
     target = traced(out[0] if type(out) is tuple else out)
@@ -234,9 +247,9 @@ def _deliver(value: Node, order: Order, out: Any) -> Lazy:
 
 
 def _inexact(x: Lazy, requested: Any) -> DType:
-    dtype = np.dtype(requested if requested is not None else x.dtype if x.dtype.kind == "f" else np.float64)
+    dtype = np.dtype(requested if requested is not None else np.float64 if x.dtype.kind in "biu" else x.dtype)
     compiled(x.dtype)
-    if dtype.kind != "f":
+    if dtype.kind not in "fc":
         raise Declined(f"an average in {dtype} is not compiled")
     return dtype
 
@@ -248,7 +261,8 @@ def _count(x: Lazy, axis: Any, keepdims: Any, where: Any) -> Any:
     return reduce(np.add, Lazy(mask.memory, mask.window.broadcast(x.shape)), axis, np.intp, None, keepdims)
 
 
-def _divided(total: Lazy, count: Any, dtype: DType) -> Lazy:
+def divided(total: Lazy, count: Any, dtype: DType) -> Lazy:
     """As in NumPy, the division is in float64."""
-    quotient = apply("divide", *[build.cast(read(as_array(x)), np.float64) for x in (total, count)])
-    return computed(build.cast(quotient, dtype), total.memory.order)
+    wide = np.promote_types(total.dtype, DOUBLE)
+    quotient = call_ufunc(np.divide, np.divide, total, count, dtype=wide)
+    return computed(values.cast(read_value(quotient), dtype), total.memory.order)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, fresh, read
-from onepass.frontend.dispatch import RULES, Rule, rule
+from onepass.frontend import layouts, values
+from onepass.frontend.array import Lazy, computed, fresh, read_value
+from onepass.frontend.dispatch import Rule, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, traced
-from onepass.frontend.rules.creation import converted, joined
+from onepass.frontend.rules.creation import converted, joined, with_rank
+from onepass.frontend.values import compiled
 from onepass.frontend.windows import Window, c_order, integer, integers
-from onepass.ir import build
 from onepass.ir.nodes import Shape
 
 EVERYTHING = slice(None)
@@ -67,7 +67,7 @@ def reshape(a: Any, shape: Any, /, order: Any = "C") -> Lazy:
         raise Declined(f"order={order!r} is not compiled")
     if window := x.window.reshaped(extents):
         return _seen(x, window)
-    return fresh(build.reshape(read(x), extents), c_order(len(extents)))
+    return fresh(values.reshape(read_value(x), extents), c_order(len(extents)))
 
 
 @rule(np.ndarray.reshape, keeps_subclass=True)
@@ -83,7 +83,8 @@ def ravel(a: Any, order: Any = "C") -> Lazy:
 
 @rule(np.ndarray.flatten, keeps_subclass=True)
 def flatten(x: Lazy, order: Any = "C") -> Lazy:
-    return fresh(build.reshape(read(_seen(x, x.window.transposed(layouts.named(order, x.ndim)))), (x.size,)), (0,))
+    in_order = _seen(x, x.window.transposed(layouts.named(order, x.ndim)))
+    return fresh(values.reshape(read_value(in_order), (x.size,)), (0,))
 
 
 def _complete(shape: Shape, size: int) -> Shape:
@@ -121,47 +122,54 @@ def broadcast_to(array: Any, shape: Any) -> Lazy:
     return _seen(array, traced(array).window.broadcast(integers(shape)))
 
 
-@rule(np.atleast_1d)
-def atleast_1d(a: Any, /) -> Lazy:
-    return _with_rank(traced(a), 1)
+@rule(np.lib.stride_tricks.sliding_window_view, keeps_subclass=True)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Lazy:
+    array, widths = traced(x), integers(window_shape)
+    axes = c_order(array.ndim) if axis is None else normalize_axis_tuple(integers(axis), x.ndim, allow_duplicate=True)
+    shape = list(array.shape)
+    for dimension, width in zip(axes, widths, strict=True):
+        if not 0 < width <= shape[dimension]:
+            raise Declined("the window is empty, or larger than the array")
+        shape[dimension] -= width - 1
+    sources = [[dimension] for dimension in (*range(array.ndim), *axes)]
+    return _seen(array, array.window.skewed(sources, (*shape, *widths), (_slide, (widths, axes))))
 
 
-@rule(np.atleast_2d)
-def atleast_2d(a: Any, /) -> Lazy:
-    return _with_rank(traced(a), 2)
+def _slide(array: NDArray[Any], arguments: Any) -> Any:
+    return np.lib.stride_tricks.sliding_window_view(array, *arguments)
 
 
-def _with_rank(x: Lazy, rank: int) -> Lazy:
-    return x if x.ndim >= rank else _seen(x, x.window.indexed([None] * (rank - x.ndim) + [EVERYTHING] * x.ndim))
+@rule(np.diagonal, np.ndarray.diagonal, keeps_subclass=True)
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Lazy:
+    x, shift = traced(a), integer(offset)
+    pair = normalize_axis_tuple((integer(axis1), integer(axis2)), x.ndim)
+    others = [dimension for dimension in range(x.ndim) if dimension not in pair]
+    corner = [*[EVERYTHING] * len(others), slice(max(-shift, 0), None), slice(max(shift, 0), None)]
+    window = x.window.transposed([*others, *pair]).indexed(corner)
+    if 0 in window.shape:
+        raise Declined("the diagonal is empty")
+    sources = [*([dimension] for dimension in range(len(others))), [x.ndim - 2, x.ndim - 1]]
+    return _seen(x, window.skewed(sources, (*window.shape[:-2], min(window.shape[-2:])), (_diagonal, (0, -2, -1))))
 
 
-def _by_duck_typing(function: Any) -> Rule:
-    def own_code(a: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return function.__wrapped__(traced(a), *args, **kwargs)
-
-    return own_code
+def _diagonal(array: NDArray[Any], arguments: Any) -> Any:
+    return array.diagonal(*arguments)
 
 
-# NumPy writes these over indexing and methods alone, so its own code serves, with its own checks.
-for _function in (np.moveaxis, np.rollaxis, np.flip, np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit):
-    rule(_function)(_by_duck_typing(_function))
+def _component(part: int) -> Rule:
+    def component(val: Any) -> Lazy:
+        if type(val) is Lazy and val.dtype.kind in "biuf" and part == 0:
+            return val
+        if type(val) is not Lazy or compiled(val.dtype).kind != "c":
+            raise Declined("the operand is not complex")
+        view = _seen(val, val.window._replace(part=part))
+        return computed(read_value(view), ()) if val.is_scalar else view
+
+    return component
 
 
-@rule(np.flipud)
-def flipud(m: Any) -> Any:
-    return RULES[np.flip](m, 0)
-
-
-@rule(np.fliplr)
-def fliplr(m: Any) -> Any:
-    return RULES[np.flip](m, 1)
-
-
-@rule(np.real)
-def real(val: Any) -> Lazy:
-    if type(val) is not Lazy or val.dtype.kind not in "biuf":
-        raise Declined("complex numbers are not compiled")
-    return val
+rule(np.real)(_component(0))
+rule(np.imag)(_component(1))
 
 
 @rule(np.concatenate)
@@ -175,7 +183,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Lazy:
     wanted = np.result_type(*[part.dtype for part in parts]) if dtype is None else np.dtype(dtype)
     if not all(np.can_cast(part.dtype, wanted, "same_kind") for part in parts):
         raise TypeError("cannot cast an operand of concatenate")
-    value = joined([read(part) for part in [part for part in parts if part.size] or parts], dimension, wanted)
+    value = joined([read_value(part) for part in [part for part in parts if part.size] or parts], dimension, wanted)
     return fresh(value, layouts.ask(_concatenate, [part.window for part in parts], dimension))
 
 
@@ -187,22 +195,22 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Lazy:
 
 @rule(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None) -> Lazy:
-    return concatenate([_with_rank(part, 2) for part in _parts(tup)], 0, dtype=dtype)
+    return concatenate([with_rank(part, 2) for part in _parts(tup)], 0, dtype=dtype)
 
 
 @rule(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None) -> Lazy:
-    parts = [_with_rank(part, 1) for part in _parts(tup)]
+    parts = [with_rank(part, 1) for part in _parts(tup)]
     return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype)
 
 
 @rule(np.column_stack)
 def column_stack(tup: Any) -> Lazy:
-    return concatenate([part if part.ndim > 1 else transpose(_with_rank(part, 2)) for part in _parts(tup)], 1)
+    return concatenate([part if part.ndim > 1 else transpose(with_rank(part, 2)) for part in _parts(tup)], 1)
 
 
 def _parts(arrays: Any) -> Sequence[Lazy]:
-    if type(arrays) not in (list, tuple) or not arrays or any(type(part) in (int, float) for part in arrays):
+    if type(arrays) not in (list, tuple) or not arrays or any(type(part) in (int, float, complex) for part in arrays):
         raise Declined("the operands are not a list of arrays")
     return [as_array(part) for part in arrays]
 
