@@ -254,7 +254,12 @@ def _bounds(atom: Atom) -> tuple[int, int]:
 def _substitute(atom: Atom, values: Mapping[Axis, Index]) -> Index:
     match atom:
         case Axis():
-            if atom not in values and atom.row in values and isinstance(row := values[atom.row].atom, Axis):
+            if (
+                atom not in values
+                and atom.row
+                and atom.row in values
+                and isinstance(row := values[atom.row].atom, Axis)
+            ):
                 return Index.of(atom._replace(row=row))
             return values.get(atom) or Index.of(atom)
         case Quotient(dividend, divisor):

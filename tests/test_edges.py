@@ -1,0 +1,122 @@
+"""Message passing written in plain NumPy becomes ragged sweeps over each vertex's edges."""
+
+import numpy as np
+import pytest
+from fusing import assert_agree, fuses, integers, normal
+
+import onepass
+from onepass.runtime import contents
+
+VERTICES, EDGES = 211, 4201
+ENDS = integers(0, VERTICES - 1, EDGES)  # The last vertex has no edges.
+
+
+def total(values, index):
+    out = np.zeros((VERTICES, *values.shape[1:]), values.dtype)
+    np.add.at(out, index, values)
+    return out
+
+
+def top(values, index):
+    out = np.full((VERTICES, *values.shape[1:]), -np.inf, values.dtype)
+    np.maximum.at(out, index, values)
+    return out
+
+
+def softmax(score, index):
+    weight = np.exp(score - top(score, index)[index])
+    return weight / total(weight, index)[index]
+
+
+def convolve(h, src, dst):
+    return total(h[src] - h[dst], dst)
+
+
+@fuses(normal(VERTICES, 20), normal(EDGES), normal(20), ENDS, ENDS, kernels=1)
+def test_vertex_work_on_both_sides_joins_the_sweep(h, weight, bias, src, dst):
+    return np.maximum(total((h * 0.5)[src] * weight[:, None], dst) + bias, 0)
+
+
+@fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=1)
+def test_two_aggregations_share_a_sweep(h, src, dst):
+    message = h[src] - h[dst]
+    return total(message, dst), top(message, dst)
+
+
+@fuses(normal(VERTICES, 4, 9), normal(VERTICES, 4), normal(VERTICES, 4), ENDS, ENDS, kernels=1)
+def test_attention_over_edges_is_one_kernel(h, left, right, src, dst):
+    return total(h[src] * softmax(left[src] + right[dst], dst)[..., None], dst)
+
+
+@fuses(normal(VERTICES, 19), normal(VERTICES, 19), ENDS, ENDS, kernels=1)
+def test_scores_that_are_themselves_reductions(q, k, src, dst):
+    return total(softmax((q[dst] * k[src]).sum(axis=1), dst) ** 2, dst)
+
+
+@fuses(normal(VERTICES), ENDS, ENDS, kernels=1)
+def test_scalar_messages_and_a_total_over_vertices(rank, src, dst):
+    new = 0.15 + 0.85 * np.bincount(dst, rank[src], VERTICES)
+    return new, np.abs(new - rank).sum()
+
+
+@fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=2, temporary_bytes=8 * 20 * VERTICES, refusal="")
+def test_two_hops_store_only_what_crosses(h, src, dst):
+    return total(np.tanh(total(h[src], dst))[src], dst)
+
+
+@fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=2)
+def test_each_direction_has_its_own_sweep(h, src, dst):
+    return total(h[src], dst), total(h[dst], src)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+@pytest.mark.parametrize("share", [0.4, 1.0])
+def test_a_hub_is_cut_into_pieces(backend, share):
+    rng = np.random.default_rng(0)
+    count = 6 * EDGES
+    h, (src, dst) = rng.standard_normal((VERTICES * 8, 9)), rng.integers(0, VERTICES * 8, (2, count))
+    dst[rng.random(count) < share] = 7
+
+    def attend(h, src, dst):
+        weight, norm, out = np.exp(h[src, 0] * h[dst, 1]), np.zeros(len(h)), np.zeros_like(h)
+        np.add.at(norm, dst, weight)
+        np.add.at(out, dst, h[src] * (weight / norm[dst])[:, None])
+        return out
+
+    with onepass.settings(backend=backend):
+        assert_agree(onepass.jit(attend, strict=True)(h, src, dst), attend(h, src, dst))
+
+
+def test_edges_that_change_and_then_settle():
+    rng, compiled = np.random.default_rng(0), onepass.jit(convolve, strict=True)
+    h = rng.standard_normal((VERTICES, 9))
+    for call in range(30):
+        if call < 10:
+            src, dst = rng.integers(-VERTICES, VERTICES, (2, EDGES))
+        elif call % 7 == 0:
+            dst[EDGES - 2] = call  # Where no sample looks.
+        assert_agree(compiled(h, src.copy(), dst), convolve(h, src, dst))
+
+
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("bad", [VERTICES, -VERTICES - 1, 2**32 + 1])
+def test_an_end_out_of_range_raises_on_every_call(end, bad):
+    rng, compiled = np.random.default_rng(0), onepass.jit(convolve, strict=True)
+    h, edges = rng.standard_normal((VERTICES, 9)), rng.integers(0, VERTICES, (2, EDGES))
+    edges[end, 1001] = 1
+    compiled(h, edges[0], edges[1])
+    edges[end, 1001] = bad
+    for _ in range(4):
+        with pytest.raises(IndexError):
+            compiled(h, edges[0], edges[1])
+
+
+def test_groupings_stay_within_their_memory(monkeypatch):
+    monkeypatch.setattr(contents.memo(), "capacity", 100 * EDGES)
+    rng, compiled = np.random.default_rng(0), onepass.jit(convolve, strict=True)
+    h = rng.standard_normal((VERTICES, 9))
+    for _ in range(12):
+        src, dst = rng.integers(0, VERTICES, (2, EDGES))
+        for _ in range(2):
+            assert_agree(compiled(h, src, dst), convolve(h, src, dst))
+        assert 0 < contents.memo().nbytes <= 100 * EDGES
