@@ -23,6 +23,7 @@ _TURNS = "RRRPPPRRPPRRPP"  # Replayed or plain. They come in runs, since each fi
 _CLEAR_RATIO = 2
 _MOST_VARYING = 64
 _LEAST_SECONDS_PER_OPERATION = 2e-7
+_LEAST_SECONDS_PER_INSTRUCTION = 1e-11
 _LEAST_SECONDS_PER_BYTE = 5e-12
 _LARGEST_PROBE = 1 << 26
 
@@ -94,11 +95,13 @@ class Contest:
         self._replay, self._function, self._settle = trace.tape.replay(result), function, settle
         self._turn = 0
         self._best = {"R": math.inf, "P": math.inf}
-        self._bytes, self._operations, self._library = trace.numpy_bytes, trace.operations, trace.library_seconds
+        self._bytes, self._operations = trace.numpy_bytes, trace.operations
+        arithmetic = trace.instructions * _LEAST_SECONDS_PER_INSTRUCTION
+        self._fixed_seconds = trace.library_seconds + trace.operations * _LEAST_SECONDS_PER_OPERATION + arithmetic
         # No estimate knows where NumPy stops early or has a special loop. Fusion that saves most of the traffic is
         # safe from that.
         self._seems_clear = (
-            trace.operations > 1 and trace.numpy_seconds > _CLEAR_RATIO * trace.own_seconds + self._library
+            trace.operations > 1 and trace.numpy_seconds > _CLEAR_RATIO * trace.own_seconds + trace.library_seconds
         )
 
     @cached_property
@@ -119,10 +122,10 @@ class Contest:
         return result
 
     def _wins_unopposed(self, replayed: float) -> bool:
-        """Whether it beats NumPy's best case, in which every operation goes as fast as an addition."""
+        """Whether it beats NumPy's best case, in which every operation moves bytes as fast as an addition."""
         if not self._seems_clear:
             return False
-        spare = replayed - self._library - self._operations * _LEAST_SECONDS_PER_OPERATION
+        spare = replayed - self._fixed_seconds
         if spare <= self._bytes * _LEAST_SECONDS_PER_BYTE:
             return True
         size = min(self._bytes // self._operations, _LARGEST_PROBE)

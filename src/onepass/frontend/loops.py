@@ -13,7 +13,7 @@ SHORT_LOOP = 9
 """Steps that stay in one graph."""
 LONGEST_STRETCH = 400
 """The weight of elementwise work that stays in one graph."""
-_LATER_STRETCH = 64  # Enough to hide the trip to memory, and quick to compile.
+_LATER_STRETCH = 56  # Enough to hide the trip to memory, quick to compile, and within one kernel's buffers.
 
 
 @dataclass(slots=True)

@@ -23,7 +23,7 @@ class Verdict(Enum):
     """The plain function must run."""
 
 
-MOST_STEPS = 20_000
+MOST_STEPS = 12_000
 """A longer trace is not kept, so that a loop of any length runs in bounded memory."""
 
 Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -135,6 +135,11 @@ class Tape:
     def unpack(self, sequence: Ref) -> list[Ref]:
         items = [self._variable("v", item) for item in sequence.value]
         self._step(f"[{_names(items)}] = {sequence.name}", sequence, *items)
+        return items
+
+    def call_and_unpack(self, function: Ref, *operands: Ref) -> list[Ref]:
+        items = [self._variable("v", item) for item in function.value(*[operand.value for operand in operands])]
+        self._step(f"[{_names(items)}] = {function.name}({_names(operands)})", function, *operands, *items)
         return items
 
     def pack(self, items: Sequence[Ref]) -> Ref:

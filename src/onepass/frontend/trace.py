@@ -30,6 +30,8 @@ LONGEST_GRAPH = 1024
 """Operations after which everything pending is evaluated, even in the middle of a step."""
 MANY_OPERATIONS = 512
 TINY_OPERATION = 16_384
+"""Bytes moved. Replaying many operations of this size would not repay the trace."""
+SMALL_OPERATION = 131_072
 """Bytes moved. Tracing an operation takes longer than NumPy needs for one of this size."""
 
 _FEW_OPERATIONS = 16  # Until then, looking for loops is not worth its time.
@@ -77,6 +79,7 @@ class Trace:
         """How many operations on varying numbers the guards repeat."""
         self.instructions = 0
         self._weight = 0
+        self._latest: tuple[Any, Ref] | None = None
         self._plans: Counter[Hashable] = Counter()
         self._births: dict[Hashable, weakref.ref[Memory]] = {}
         self._on_probation: dict[Hashable, tuple[weakref.ref[Memory], weakref.ref[Node]]] = {}
@@ -112,7 +115,8 @@ class Trace:
         self.operations += 1
         if self.operations > _FEW_OPERATIONS:
             loop = self.loops.advance()
-            if not self.strict and self.numpy_bytes + self.library_bytes < self.operations * TINY_OPERATION:
+            least = TINY_OPERATION if self.tape.replayable else SMALL_OPERATION
+            if not self.strict and self.numpy_bytes + self.library_bytes < self.operations * least:
                 if self.operations > MANY_OPERATIONS:
                     abandon("it makes many small operations, which NumPy runs faster than they can be traced")
             elif loop and loop.is_due(self._weight, lambda: self._live().values()):
@@ -376,10 +380,14 @@ class Trace:
                 abandon("each step of this loop needs a plan of its own, which takes longer than NumPy does")
         self._spend(prepared.seconds)
         varying = {slot: bits.source for slot, bits in enumerate(prepared.constants) if type(bits) is ScalarBits}
-        if not varying:
-            return self.tape.unpack(self.tape.call(prepared.run, *inputs))
-        run = self.tape.call(partial(_with_scalars, prepared, tuple(varying)), *varying.values())
-        return self.tape.unpack(self.tape.call(operator.call, run, *inputs))
+        if varying:
+            run = self.tape.call(partial(_with_scalars, prepared, tuple(varying)), *varying.values())
+        elif self._latest is None or self._latest[0] != (prepared.with_constants, prepared.constants):
+            run = self.tape.operand(prepared.run)
+            self._latest = (prepared.with_constants, prepared.constants), run
+        else:
+            run = self._latest[1]  # A loop's steps share one.
+        return self.tape.call_and_unpack(run, *inputs)
 
     def _spend(self, seconds: float) -> None:
         """Account for work that takes the place of NumPy's, and give up if it is clearly slower."""
