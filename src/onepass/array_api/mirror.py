@@ -13,11 +13,18 @@ from onepass.frontend.lazy.members import call_function
 
 
 def mirror(source: ModuleType, namespace: dict[str, Any]) -> None:
-    """Dtypes, classes and constants are NumPy's own. Submodules are left out."""
+    """Dtypes, classes and constants are NumPy's own, and so are submodules that have no mirror."""
     members = {name: vars(source)[name] for name in source.__all__ if name in vars(source) and name != "__version__"}
     for name, member in members.items():
         if not isinstance(member, ModuleType):
             namespace[name] = _lazily(member) if callable(member) and not isinstance(member, type) else member
+
+    def submodule(name: str) -> Any:
+        if name.startswith("_") or name not in source.__all__:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        return getattr(source, name)  # NumPy imports many of them on use.
+
+    namespace["__getattr__"] = submodule
 
 
 def _lazily(original: Callable[..., Any]) -> Callable[..., Any]:
