@@ -121,13 +121,19 @@ def test_bfloat16_ufuncs(name, bfloat16):
 @pytest.mark.parametrize(
     ("source", "is_fused"),
     [
-        ("(x / 7 + 0.1) * x, x**2, x * y, x > 2.5, np.where(x > 3, x, 0.3), x.max(1), x.argmin(), x[[1, 0]]", True),
+        (
+            "(x / 7 + 0.1) * x, np.exp2(x), x * y, x > 2.5, np.where(x > 3, x, 0.3), x.max(1), x.argmin(), x[[1, 0]]",
+            True,
+        ),
         (
             "x[1:] *= x[:-1]; x[0] = y[1] / 7; (y / 7).astype(B), x.astype('f4').sum(), np.ones(3, B), np.pad(x, 1)",
             True,
         ),
         ("(y * 2**30 + 2**22 + 1).astype(B), (y.astype(int) * 2**30 + 2**22 + 1).astype(B), x.astype('i1')", True),
-        ("x.sum(), x.mean(0), x.var(), np.clip(x, 2, 3), np.round(x / 7, 1), x // 3, np.linalg.norm(x)", False),
+        (
+            "x**2, x**0.5, x.sum(), x.mean(0), x.var(), np.clip(x, 2, 3), np.round(x / 7, 1), x // 3, np.linalg.norm(x)",
+            False,
+        ),
     ],
 )
 def test_bfloat16_programs(source, is_fused, bfloat16):

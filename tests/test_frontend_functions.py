@@ -143,6 +143,7 @@ def test_tables_of_similar_sizes_share_a_kernel():
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("name", "expit logit log_expit entr ndtr xlogy xlog1py rel_entr huber".split())  # noqa: SIM905
 def test_special_ufuncs(name, dtype):
+    pytest.importorskip("scipy", "1.15", "an older logit and rel_entr lose digits near their zeros")
     ufunc = getattr(special, name)
     arguments = list(np.array(list(itertools.product(SPECIAL_VALUES, repeat=ufunc.nin)), dtype).T)
     assert library_calls(lambda *xs: ufunc(*xs), *arguments) == []

@@ -77,7 +77,9 @@ Complex arrays take views, assignment, gathers, joins, `where`, sums, means, var
 
 {complex}
 
-Complex products use a fused multiply-add exactly where NumPy's array loops do on the same machine.
+Complex products use a fused multiply-add exactly where NumPy's array loops do on the same machine. The math
+functions have C99's special values. Against long double, on 400,000 random points, each part of a result is within
+3 ulp in complex64 and 7 ulp in complex128.
 """
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import Term, term, where
-from onepass.frontend.values import Pair, Value, parts
+from onepass.frontend.values import Pair, Value, cast, parts
 from onepass.ir import build
 from onepass.ir.nodes import DType
 
@@ -21,6 +21,9 @@ _LARGEST_MULTIPLIED_POWER = 99
 def evaluate(name: str, operands: Sequence[Value]) -> Value:
     if name not in FORMULAS:
         raise Declined(f"{name} of complex numbers is not compiled")
+    if name in _TRANSCENDENTAL:
+        [z] = operands
+        return cast(_value(FORMULAS[name](*map(Term, parts(cast(z, np.dtype(complex)))))), z.dtype)
     return _value(FORMULAS[name](*[Term(node) for operand in operands for node in parts(operand)]))
 
 
@@ -175,6 +178,18 @@ def _circular(hyperbolic: Callable[[Any, Any], Parts]) -> Callable[[Any, Any], P
     return rotated
 
 
+_TRANSCENDENTAL: dict[str, Callable[..., Any]] = {
+    "exp": _exp,
+    "log": _log,
+    "log10": _log10,
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "tanh": _tanh,
+    "sin": _circular(_sinh),
+    "cos": lambda x, y: _cosh(-y, x),
+    "tan": _circular(_tanh),
+}
+"""Each adds up the errors of several real functions, so complex64 is computed in double precision."""
 FORMULAS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b, c, d: (a + c, b + d),
     "subtract": lambda a, b, c, d: (a - c, b - d),
@@ -197,13 +212,5 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "isinf": lambda x, y: np.isinf(x) | np.isinf(y),
     "isfinite": lambda x, y: np.isfinite(x) & np.isfinite(y),
     "sqrt": _sqrt,
-    "exp": _exp,
-    "log": _log,
-    "log10": _log10,
-    "sinh": _sinh,
-    "cosh": _cosh,
-    "tanh": _tanh,
-    "sin": _circular(_sinh),
-    "cos": lambda x, y: _cosh(-y, x),
-    "tan": _circular(_tanh),
+    **_TRANSCENDENTAL,
 }
