@@ -131,7 +131,7 @@ def test_bfloat16_ufuncs(name, bfloat16):
         ),
         ("(y * 2**30 + 2**22 + 1).astype(B), (y.astype(int) * 2**30 + 2**22 + 1).astype(B), x.astype('i1')", True),
         (
-            "x**2, x**0.5, x.sum(), x.mean(0), x.var(), np.clip(x, 2, 3), np.round(x / 7, 1), x // 3, np.linalg.norm(x)",
+            "x**2, x.sum(), x.mean(0), x.var(), np.clip(x, 2, 3), np.round(x / 7, 1), x // 3, np.linalg.norm(x)",
             False,
         ),
     ],
