@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -105,6 +105,8 @@ class _Chunk:
                     if mask:
                         self._set(mask, position + self._lanes[mask.axes[0]] < values[stop])
                     self.run(body)
+            case _:
+                assert_never(instruction)
 
     def _shape(self, axes: Sequence[int]) -> tuple[int, ...]:
         return tuple([size if axis in axes else 1 for axis, size in enumerate(self._sizes)])

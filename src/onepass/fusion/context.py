@@ -24,6 +24,9 @@ class Budget:
     """Rows longer than this are cut into chunks, if there are too few to keep the machine busy."""
     few_columns: int = 2048
     """Likewise for a scan down fewer columns than this."""
+    cuts_scans: bool = True
+    cuts_assignments: bool = False
+    """Whether chunks share out a scatter in which the last value wins, which then takes a contest."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from onepass.fusion.plan import Refusal
 from onepass.fusion.stage import Stage, initial_bins, parameters_for, takes_parameters, volume
 from onepass.fusion.updates import reads_destination, reads_only_in_step
 from onepass.ir.index import Axis
-from onepass.ir.nodes import Law, Node, Reduce, Scan
+from onepass.ir.nodes import Node, Reduce, Scan
 
 SHORT = 4
 """An axis this short is unrolled, as the x, y, z of a point."""
@@ -173,7 +173,9 @@ def uncut_axes(nest: Nest, budget: Budget) -> set[Axis]:
     uncut: set[Axis] = set()
     for stage in nest.stages:
         uncut.update(stage.ordered[1:])
-        if stage.combiner and stage.combiner.law is Law.SEQUENTIAL:
+        if stage.is_assignment:
+            may_cut = budget.cuts_assignments
+        elif stage.is_stepwise or (isinstance(stage.node.kind, Scan) and not budget.cuts_scans):
             may_cut = False
         elif isinstance(stage.node.kind, Scan):
             is_narrow = volume(stage.beside) < budget.few_columns and volume(stage.axes) > LARGE

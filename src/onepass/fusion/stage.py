@@ -182,6 +182,18 @@ class Stage:
         return isinstance(self.node.kind, Scatter | Filter)
 
     @property
+    def is_assignment(self) -> bool:
+        """Whether it is a scatter in which the last value wins."""
+        kind = self.node.kind
+        return isinstance(kind, Scatter) and kind.combiner.result == kind.combiner.right
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether its elements must be combined one after another."""
+        law = self.combiner and self.combiner.law
+        return law is Law.SEQUENTIAL or (law is Law.ASSOCIATIVE and isinstance(self.node.kind, Scatter))
+
+    @property
     def sources(self) -> list[Node]:
         return list(dict.fromkeys([*(read.node for read in self.reads), *initial_bins(self.node)]))
 

@@ -15,7 +15,8 @@ from onepass.fusion.stage import Stage, initial_bins
 from onepass.ir import build, combiners
 from onepass.ir.graph import Graph, Update, ancestry
 from onepass.ir.index import row_major_strides
-from onepass.ir.nodes import Combiner, Filter, Input, Law, Node, Reduce, Scatter, Shape
+from onepass.ir.nodes import Combiner, Filter, Input, Law, Node, Reduce, Scan, Scatter, Shape
+from onepass.lower.contests import Contest, Round
 from onepass.lower.partials import Partials
 from onepass.lower.phase import Counted, Launch, Member, PhaseWriter
 from onepass.lower.reductions import Finish, Reduction
@@ -23,6 +24,7 @@ from onepass.lower.scans import Compaction, Running
 from onepass.lower.scatters import Bins, Scattering
 from onepass.lower.schedule import FEW_BINS, Schedule
 from onepass.lower.scratch import flat_array
+from onepass.lower.ssa import LOCKS
 
 FEWEST_COPIES = 8
 """Of a few private bins. With fewer, the code that combines them would change with the size of the input."""
@@ -53,6 +55,7 @@ class _KernelLowering:
         self._partials = {family: Partials(family[0], kernel, self._slabs(family)) for family in self._late}
         self._offsets: dict[Family, Partials] = {}
         self._bins: dict[Family, Bins] = {}
+        self._contests: dict[Family, tuple[Bins, Round]] = {}
         self._aliases: dict[Node, Node] = {}
 
     def launches(self) -> Iterator[Launch]:
@@ -62,6 +65,7 @@ class _KernelLowering:
             yield from self._find_offsets(families)
         for family in scatters:
             yield from self._prepare_bins(family)
+            yield from self._prepare_for_races(family)
         counted = [
             Counted(stage.node, offsets.fields[0], self._slabs(family) - 1)
             for family, offsets in self._offsets.items()
@@ -85,9 +89,11 @@ class _KernelLowering:
             if not (stages := [stage for stage in family if stage in phase.sweeps]):
                 continue
             kind, partials = stages[0].node.kind, totals.get(family) or self._partials.get(family)
-            if isinstance(kind, Scatter):
+            if family in self._contests:
+                yield Contest(phase, stages, self._bins[family], *self._contests[family])
+            elif isinstance(kind, Scatter):
                 yield Scattering(phase, stages, self._bins[family])
-            elif isinstance(kind, Reduce) and not stages[0].ordered:
+            elif (isinstance(kind, Reduce) and not stages[0].ordered) or (family in totals and self._is_sum(family)):
                 yield Reduction(phase, stages, partials)
             else:
                 member = Compaction if isinstance(kind, Filter) else Running
@@ -108,23 +114,33 @@ class _KernelLowering:
                 ready[stage.node] += 1
         return [list(rounds[number]) for number in sorted(rounds)]
 
-    def _find_offsets(self, families: Sequence[Family]) -> Iterator[Launch]:
+    def _is_sum(self, family: Family) -> bool:
+        """Whether a scan's totals may be found as a reduction finds them."""
+        kind = family[0].node.kind
+        return isinstance(kind, Scan) and kind.combiner.law is Law.COMMUTATIVE and not self._schedule.offsets_in_order
+
+    def _rehearsal(self, families: Sequence[Family], totals: Mapping[Family, Partials]) -> Launch:
+        """The main phase, with only what these need, and none of its stores."""
         kernel, needed = self._kernel, {family[0].node for family in families}
         for stage in reversed(kernel.main.stages):
             if stage.node in needed:
                 needed.update(stage.sources)
-        # The spare slab keeps the scan of totals from ever being of one element, which would be other code.
-        totals = {family: Partials(family[0], kernel, self._slabs(family) + 1) for family in families}
         body = tuple(_only(kernel.main.body, needed))
         phase = PhaseWriter(kernel, body, self._layouts, self._schedule, stores=False)
-        first = phase.launch(self._members(phase, totals))
+        return phase.launch(self._members(phase, totals))
+
+    def _find_offsets(self, families: Sequence[Family]) -> Iterator[Launch]:
+        # The spare slab keeps the scan of totals from ever being of one element, which would be other code.
+        totals = {family: Partials(family[0], self._kernel, self._slabs(family) + 1) for family in families}
+        first = self._rehearsal(families, totals)
         is_cut = self._slabs(families[0]) > 1
         is_counting = any(isinstance(family[0].node.kind, Filter) for family in families)
         yield first if is_cut or is_counting else replace(first, chunks=0)
         for family, partials in totals.items():
             assert family[0].combiner
             # Any other order could round an offset to less than the last value before it.
-            combiner = replace(family[0].combiner, law=Law.SEQUENTIAL)
+            law = Law.SEQUENTIAL if self._schedule.offsets_in_order else Law.ASSOCIATIVE
+            combiner = replace(family[0].combiner, law=law)
             tables = [self._alias(field, (partials.slabs, partials.slab_size)) for field in partials.fields]
             scans = {table: build.scan(combiner, tables, 0, field) for field, table in enumerate(tables)}
             yield from (x if self._slabs(family) > 1 else replace(x, chunks=0) for x in self._chore(scans))
@@ -135,7 +151,7 @@ class _KernelLowering:
     def _prepare_bins(self, family: Family) -> Iterator[Launch]:
         stage, node = family[0], family[0].node
         assert stage.combiner
-        if stage not in self._schedule.private_bins:
+        if stage not in self._schedule.private_bins and stage not in self._schedule.shared_bins:
             destination = stage.destination.node
             self._bins[family] = Bins((destination,), self._layouts.strides(destination))
             if not stage.is_update:
@@ -143,11 +159,26 @@ class _KernelLowering:
             return
         copies = COPIES_OF_FEW_BINS if node.size <= FEW_BINS else 1
         count = max(self._slabs(family) * copies, FEWEST_COPIES if node.size <= FEW_BINS else 1)
+        count = self._schedule.shared_bins.get(stage, count)
         stride = -(-node.size // BINS_ALIGNMENT) * BINS_ALIGNMENT
         arrays = tuple(flat_array(field.dtype, count * stride) for field in stage.combiner.identity)
         self._bins[family] = Bins(arrays, row_major_strides(node.shape), copies, stride)
         pairs = zip(arrays, stage.combiner.identity, strict=True)
         yield from self._chore({array: build.broadcast(neutral, array.shape) for array, neutral in pairs})
+
+    def _prepare_for_races(self, family: Family) -> Iterator[Launch]:
+        stage = family[0]
+        if stage in self._schedule.locked:
+            zeros = build.broadcast(build.literal(0, "int32"), (LOCKS,))
+            locks = flat_array(zeros.dtype, LOCKS)
+            self._bins[family] = replace(self._bins[family], locks=locks)
+            yield from self._chore({locks: zeros})
+        if stage in self._schedule.contested:
+            winners = Bins((flat_array(self._schedule.index, stage.node.size),), row_major_strides(stage.node.shape))
+            for turn in Round:
+                self._contests[family] = winners, turn
+                if turn is not Round.STORE:
+                    yield self._rehearsal([family], {})
 
     def _combine_bins(self, family: Family) -> Iterator[Launch]:
         bins, node, combiner = self._bins[family], family[0].node, family[0].combiner
@@ -179,7 +210,8 @@ class _KernelLowering:
 
     def _chore(self, values: Mapping[Node, Node]) -> Iterator[Launch]:
         inputs = tuple(node for node in ancestry([*values, *values.values()]) if isinstance(node.kind, Input))
-        chore = plan(Graph(inputs, (), tuple(Update(*pair) for pair in values.items())), self._machine.budget)
+        budget = replace(self._machine.budget, cuts_scans=False)  # Or its totals would need a chore of their own.
+        chore = plan(Graph(inputs, (), tuple(Update(*pair) for pair in values.items())), budget)
         for launch in (x for kernel in chore.kernels for x in lower(kernel, chore.layouts, self._machine)):
             yield replace(launch, buffers=tuple(self._aliases.get(array, array) for array in launch.buffers))
 

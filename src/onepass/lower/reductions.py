@@ -68,7 +68,12 @@ class Finish(Member):
 
     def step(self) -> None:
         writer, space, partials = self.writer, self.space, self._partials
-        total = lasting_accumulator(writer, self.combiner, space.tile_axes({*self.stage.beside, SLABS}))
+        in_order = space.tile_axes([SLABS] if self.stage.ordered else [])
+        apart = [] if in_order else [SLABS]
+        total = lasting_accumulator(writer, self.combiner, space.tile_axes({*self.stage.beside, *apart}))
         with space.loop(SLABS, (writer.constant(0), space.size(partials.slabs, (partials, "slabs")))) as slab:
-            total.add(self.neutral_outside([SLABS], partials.load(self, slab)))
-        self.deliver(writer.reduce_lanes(self.combiner, total.total(), space.tile_axes([SLABS])))
+            values = self.neutral_outside([SLABS], partials.load(self, slab))
+            for axis in in_order:
+                values = [writer.last_lane(field, axis) for field in writer.scan_lanes(self.combiner, values, axis)]
+            total.add(values)
+        self.deliver(writer.reduce_lanes(self.combiner, total.total(), space.tile_axes(apart)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onepass.fusion.stage import Stage
-from onepass.ir.index import Index, flatten
+from onepass.ir.index import ZERO, Index, flatten
 from onepass.ir.nodes import Node, Scatter
 from onepass.lower import ssa
 from onepass.lower.partials import own_slab
@@ -25,6 +25,7 @@ class Bins:
     copies: int = 0
     """If they are private: how many sets a chunk has. Neighbouring lanes use different ones, so as not to wait."""
     copy_stride: int = 0
+    locks: Node | None = None
 
 
 class Scattering(Member):
@@ -33,11 +34,17 @@ class Scattering(Member):
         self._bins = bins
 
     def step(self) -> None:
-        writer, space, bins, stage = self.writer, self.space, self._bins, self.stage
+        space, fields, operands = self.space, len(self._bins.arrays), self.operands()
+        addresses, masks = self.locate(self._bins, operands[fields:])
+        axes = tuple(space.tile_axes(self.stage.axes))
+        locks = self._bins.locks and space.buffers.setdefault(self._bins.locks, len(space.buffers))
+        self.writer.add(ssa.Scatter(addresses, self.combiner, tuple(operands[:fields]), masks, axes, locks))
+
+    def locate(self, bins: Bins, indices: Sequence[Tile]) -> tuple[tuple[ssa.Address, ...], tuple[Tile, ...]]:
+        """Each field's address, and which lanes have one."""
+        writer, space, stage = self.writer, self.space, self.stage
         assert isinstance(stage.node.kind, Scatter)
-        operands, axes = self.operands(), space.tile_axes(stage.axes)
-        values, indices = operands[: len(bins.arrays)], operands[len(bins.arrays) :]
-        masks, offset = list(space.masks(axes)), self._own_copy()
+        masks, offset = list(space.masks(space.tile_axes(stage.axes))), self._own_copy()
         for dimension, index in enumerate(indices, stage.node.kind.dimension):
             masks.append(self._is_in_range(index, dimension))
             step = writer.cast(index, writer.index)
@@ -45,13 +52,16 @@ class Scattering(Member):
                 step = writer.apply("multiply", step, space.size(bins.strides[dimension], (bins, dimension)))
             offset = writer.apply("add", offset, step)
         beside = flatten(stage.element.position, bins.strides)
-        addresses = tuple(space.address(array, beside, offset) for array in bins.arrays)
-        writer.add(ssa.Scatter(addresses, self.combiner, tuple(values), tuple(masks), tuple(axes)))
+        return tuple(space.address(array, beside, offset) for array in bins.arrays), tuple(masks)
 
     def _own_copy(self) -> Tile:
         writer, space, bins = self.writer, self.space, self._bins
         if not bins.copies:
             return writer.constant(0)
+        if sets := self.phase.schedule.shared_bins.get(self.stage):
+            turn = space.value(sum(map(Index.of, sorted(self.stage.along)), ZERO))
+            copy = writer.apply("bitwise_and", turn, space.size(sets - 1, bins))
+            return writer.apply("multiply", copy, space.size(bins.copy_stride, (bins, "stride")))
         copy = writer.apply("multiply", own_slab(self), space.size(bins.copies, (bins, "copies")))
         for axis in self.path[-1:]:
             if axis in self.stage.along and axis in space.tile_axis:

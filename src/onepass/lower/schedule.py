@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -42,6 +42,14 @@ class Schedule:
     """An extra axis of chunks. Each does all the work, but scatters only into its own share of the bins."""
     private_bins: frozenset[Stage] = frozenset()
     """Scatters that give each chunk bins of its own, to be combined afterwards."""
+    shared_bins: Mapping[Stage, int] = field(default_factory=dict)
+    """Scatters whose chunks all use the same few sets of bins, a power of two, to be combined afterwards."""
+    locked: frozenset[Stage] = frozenset()
+    """Scatters that take a lock for each bin that they change."""
+    contested: frozenset[Stage] = frozenset()
+    """Assignments whose lanes and chunks go in any order, once each bin's last value has been found."""
+    offsets_in_order: bool = True
+    """Whether a scan adds up its chunks' totals one by one, so that a sum of non-negative terms never decreases."""
 
     def step(self, axis: Axis) -> int:
         return self.tiles[axis].size if axis in self.tiles else 1

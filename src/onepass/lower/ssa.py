@@ -130,7 +130,7 @@ class ReduceLanes:
 
 @dataclass(frozen=True, slots=True)
 class ScanLanes:
-    """Running totals along an axis. Those of non-negative terms must not decrease, whatever the rounding."""
+    """Running totals along an axis. On a CPU those of non-negative terms must not decrease, whatever the rounding."""
 
     results: tuple[Tile, ...]
     combiner: Combiner
@@ -171,6 +171,11 @@ class Scatter:
     values: tuple[Tile, ...]
     masks: tuple[Tile, ...]
     axes: tuple[int, ...]
+    locks: int | None = None
+    """A buffer of LOCKS zeros, for a back end that cannot change such a bin atomically."""
+
+
+LOCKS = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Tile SSA for people to read."""
 
 from collections.abc import Iterable, Iterator
+from typing import assert_never
 
 import numpy as np
 
@@ -59,6 +60,8 @@ def _lines(instruction: ssa.Instruction) -> Iterable[str]:
             return [f"for {names} in range({start}, {stop}, {step}):", *_block(body)]
         case ssa.Overlay(result, condition, part, base, body):
             return [f"if any({condition}):", *_block(body), f"{_typed(result)} = where({condition}, {part}, {base})"]
+        case _:
+            assert_never(instruction)
 
 
 def _listed(items: Iterable[object]) -> str:

@@ -1,6 +1,7 @@
 """Prints a routine of tile SSA as LLVM IR, with explicit vectors."""
 
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 
@@ -104,6 +105,8 @@ class _Printer:
                 self._loop(instruction)
             case ssa.Overlay():
                 self._overlay(instruction)
+            case _:
+                assert_never(instruction)
 
     def _access(self, address: ssa.Address, masks: Sequence[ssa.Tile], axes: Sequence[int]) -> Access:
         dtype = self._routine.buffers[address.buffer].dtype

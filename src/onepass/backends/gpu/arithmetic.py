@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from onepass.formulas import casts
 from onepass.formulas.floats import bits, flip_sign, unsigned
 from onepass.formulas.value import Value
-from onepass.ir.nodes import DType
+from onepass.ir.nodes import Combiner, DType
 from onepass.ir.operators import BOOL
 
 _PRIMITIVES = {
@@ -82,6 +82,7 @@ class Function:
         """The name of each expression. A Python number would be rounded to float32 by some of Triton's functions."""
         self.definitions: dict[str, None] = {}
         """The source of the functions that this one calls."""
+        self.combiners: dict[Combiner, str] = {}
         self._numbers = itertools.count()
         self._indent = ""
 
@@ -104,9 +105,32 @@ class Function:
         return Value(self, dtype, 1, name)
 
     def value(self, expression: str, dtype: DType) -> Value:
-        name = f"x{next(self._numbers)}"
-        self.emit(f"{name} = {expression}")
-        return self.named(name, dtype)
+        return self.values(expression, [dtype])[0]
+
+    def values(self, expression: str, dtypes: Sequence[DType]) -> list[Value]:
+        results = [self.named(f"x{next(self._numbers)}", dtype) for dtype in dtypes]
+        self.emit(f"{', '.join(result.text for result in results)} = {expression}")
+        return results
+
+    def assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
+        for variable, value in zip(variables, values, strict=True):
+            self.emit(f"{variable.text} = {value.text}")
+
+    def load(self, pointers: str, dtype: DType, mask: str, volatile: bool = False) -> str:
+        """An expression. The mask may be empty."""
+        load = f"tl.load({pointers}{f', {mask}, 0' if mask else ''}{', volatile=True' if volatile else ''})"
+        return f"{load} != 0" if dtype == BOOL else load
+
+    def store(self, pointers: str, value: Value, mask: str) -> None:
+        stored = value.text + (".to(tl.uint8)" if value.dtype == BOOL else "")
+        self.emit(f"tl.store({pointers}, {stored}{f', {mask}' if mask else ''})")
+
+    def barrier(self) -> None:
+        self.emit("tl.debug_barrier()")
+
+    def anywhere(self, condition: Value) -> Value:
+        self.definitions[ANYWHERE] = None
+        return self.value(f"anywhere({condition.text})", BOOL)
 
     def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Value:
         scalar = np.array(number, dtype)
@@ -171,16 +195,13 @@ class Function:
     def iterate(
         self, state: Sequence[Value], unfinished: Callable[..., Value], step: Callable[..., Sequence[Value]]
     ) -> Sequence[Value]:
-        self.definitions[ANYWHERE] = None
         state = [self.value(field.text, field.dtype) for field in state]
         for first, second in itertools.combinations([field.text for field in state], 2):  # A loop keeps its shapes.
             self.emit(f"{first}, {second} = tl.broadcast({first}, {second})")
-        going = self.value(f"anywhere({unfinished(*state).text})", BOOL)
+        going = self.anywhere(unfinished(*state))
         with self.block(f"while {going.text}:"):
-            following = [self.value(new.text, new.dtype) for new in step(*state)]
-            for field, new in zip(state, following, strict=True):
-                self.emit(f"{field.text} = {new.text}")
-            self.emit(f"{going.text} = anywhere({unfinished(*state).text})")
+            self.assign(state, [self.value(new.text, new.dtype) for new in step(*state)])
+            self.assign([going], [self.anywhere(unfinished(*state))])
         return state
 
     def library(self, name: str, *operands: Value) -> Value:

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import assert_never
 
 import numpy as np
 
+from onepass.backends.gpu import atomics, lanes
 from onepass.backends.gpu.arithmetic import Function, stored_as, triton_type
+from onepass.backends.gpu.calls import call
 from onepass.backends.gpu.hazards import Hazards
 from onepass.formulas.value import Value
-from onepass.ir.combiners import combine
-from onepass.ir.nodes import Combiner, DType
-from onepass.ir.operators import BOOL, Operator
+from onepass.ir.nodes import DType
+from onepass.ir.operators import BOOL
 from onepass.lower import ssa
 from onepass.lower.ssa import Tile
 
@@ -56,7 +58,6 @@ class _Printer:
         self._sizes = [axis.size for axis in routine.tile_axes]
         self._hazards = Hazards()
         self._aliases: dict[Tile, str] = {}
-        self._combiners: dict[Combiner, str] = {}
         for axis, size in enumerate(self._sizes):
             self.function.emit(f"t{axis} = tl.arange(0, {size})")
         self._block(routine.body)
@@ -64,7 +65,7 @@ class _Printer:
     def _block(self, block: ssa.Block) -> None:
         for instruction in block:
             if self._hazards.needs_barrier(instruction):
-                self.function.emit("tl.debug_barrier()")
+                self.function.barrier()
             self._instruction(instruction)
 
     def _instruction(self, instruction: ssa.Instruction) -> None:
@@ -82,30 +83,46 @@ class _Printer:
                 emit(f"{result} = t{axis} < {name(limit)}")
             case ssa.Apply(result, operator, operands):
                 values = [function.named(self._aligned(x, result.axes), x.dtype) for x in operands]
-                emit(f"{result} = {_call(function, operator, values)}")
+                emit(f"{result} = {call(function, operator, values)}")
             case ssa.Load(result, address, masks):
-                mask = f", {self._mask(masks, result.axes)}, 0" if masks else ""
-                load = f"tl.load({self._pointers(address, result.axes)}{mask})"
-                emit(f"{result} = {load} != 0" if result.dtype == BOOL else f"{result} = {load}")
+                pointers = self._pointers(address, result.axes)
+                emit(f"{result} = {function.load(pointers, result.dtype, self._mask(masks, result.axes))}")
             case ssa.Store(address, value, masks):
-                axes = address.axes
-                stored = self._aligned(value, axes) + (".to(tl.uint8)" if value.dtype == BOOL else "")
-                mask = f", {self._mask(masks, axes)}" if masks else ""
-                emit(f"tl.store({self._pointers(address, axes)}, {stored}{mask})")
+                stored = function.named(self._aligned(value, address.axes), value.dtype)
+                function.store(self._pointers(address, address.axes), stored, self._mask(masks, address.axes))
             case ssa.Read(result, value) | ssa.Declare(result, value) | ssa.Assign(result, value):
                 emit(f"{result} = {self._filled(value, result.axes)}")
-            case ssa.ReduceLanes():
-                self._reduce(instruction)
+            case ssa.ReduceLanes(results, combiner, operands, along):
+                axes = sorted({*results[0].axes, *along})
+                fields = [self._tensor(operand, axes) for operand in operands]
+                self._name_results(results, lanes.reduce(function, combiner, fields, map(axes.index, along)))
+            case ssa.ScanLanes(results, combiner, operands, axis):
+                fields = [self._tensor(operand, results[0].axes) for operand in operands]
+                self._name_results(results, lanes.scan(function, combiner, fields, results[0].axes.index(axis)))
+            case ssa.LastLane(result, axis, operand):
+                is_last = _expanded(f"(t{axis} == {self._sizes[axis] - 1})", [axis], operand.axes)
+                tile, dimension = self._tensor(operand, operand.axes), operand.axes.index(axis)
+                self._name_results([result], [lanes.pick(function, tile, function.named(is_last, BOOL), [dimension])])
+            case ssa.CountLanes(result, mask):
+                count = lanes.count(function, self._tensor(mask, mask.axes), len(mask.axes))
+                self._name_results([result], [count.astype(result.dtype)])
+            case ssa.Compress(address, value, mask):
+                rank = f" + {lanes.count_before(function, self._tensor(mask, mask.axes)).text}" if mask.axes else ""
+                function.store(self._pointers(address, ()) + rank, self._tensor(value, mask.axes), name(mask))
+            case ssa.Scatter():
+                self._scatter(instruction)
             case ssa.Overlay(result, condition, part, base, body):
                 self._block(body)
                 emit(
                     f"{result} = tl.where({', '.join(self._aligned(x, result.axes) for x in (condition, part, base))})"
                 )
-            case ssa.Loop(index, start, stop, step, mask, body):
+            case ssa.Loop(index, start, stop, step, inside, body):
                 with function.block(f"for {index} in range({name(start)}, {name(stop)}, {step}):"):
-                    if mask:
-                        emit(f"{mask} = t{mask.axes[0]} < {name(stop)} - {index}")
+                    if inside:
+                        emit(f"{inside} = t{inside.axes[0]} < {name(stop)} - {index}")
                     self._block(body)
+            case _:
+                assert_never(instruction)
 
     def _name(self, tile: Tile) -> str:
         return self._aliases.get(tile) or str(tile)
@@ -123,61 +140,39 @@ class _Printer:
     def _mask(self, masks: Iterable[Tile], axes: Sequence[int]) -> str:
         return " & ".join(self._aligned(mask, axes) for mask in masks)
 
-    def _pointers(self, address: ssa.Address, axes: Sequence[int]) -> str:
+    def _tensor(self, tile: Tile, axes: Sequence[int]) -> Value:
+        return self.function.named(self._filled(tile, axes), tile.dtype)
+
+    def _name_results(self, results: Sequence[Tile], values: Sequence[Value]) -> None:
+        self._aliases |= {result: value.text for result, value in zip(results, values, strict=True)}
+
+    def _offset(self, address: ssa.Address, axes: Sequence[int]) -> str:
         terms = [self._aligned(address.offset, axes)]
         for axis, stride in address.strides:
-            lanes = _expanded(f"t{axis}", [axis], axes)
-            terms.append(
-                lanes if stride == 1 else f"{lanes} * {stride if isinstance(stride, int) else self._name(stride)}"
-            )
+            lane = _expanded(f"t{axis}", [axis], axes)
+            factor = stride if isinstance(stride, int) else self._name(stride)
+            terms.append(lane if stride == 1 else f"{lane} * {factor}")
         # Only the whole sum is sure to fit the dtype of an index.
-        offset = f"({' + '.join(terms)})" if address.strides else terms[0]
-        return self._broadcast(f"b{address.buffer} + {offset}", address.axes, axes)
+        return f"({' + '.join(terms)})" if address.strides else terms[0]
 
-    def _reduce(self, instruction: ssa.ReduceLanes) -> None:
-        axes = sorted({*instruction.results[0].axes, *instruction.axes})
-        fields = [self._filled(operand, axes) for operand in instruction.operands]
-        results, combiner = [str(result) for result in instruction.results], self._combiner(instruction.combiner)
-        for axis in reversed(instruction.axes):
-            operands = fields[0] if len(fields) == 1 else f"({', '.join(fields)})"
-            self.function.emit(f"{', '.join(results)} = tl.reduce({operands}, {axes.index(axis)}, {combiner})")
-            fields = results
+    def _pointers(self, address: ssa.Address, axes: Sequence[int]) -> str:
+        return self._broadcast(f"b{address.buffer} + {self._offset(address, axes)}", address.axes, axes)
 
-    def _combiner(self, combiner: Combiner) -> str:
-        if combiner not in self._combiners:
-            self._combiners[combiner] = name = f"combine{len(self._combiners)}"
-            body = Function()
+    def _scatter(self, scatter: ssa.Scatter) -> None:
+        function, axes = self.function, scatter.axes
+        shape = [self._sizes[axis] for axis in axes] or [1]
 
-            def apply(operator: Operator, operands: Sequence[Value]) -> Value:
-                return body.value(_call(body, operator, operands), operator.result_dtype(operands[-1].dtype))
+        def tensor(text: str, dtype: DType) -> Value:
+            return function.value(f"tl.broadcast_to({text}, {shape})", dtype)
 
-            left, right = (
-                [body.named(f"{side}{number}", field.dtype) for number, field in enumerate(combiner.identity)]
-                for side in ("left", "right")
-            )
-            _define(self.function, name, left + right, body, combine(combiner, left, right, apply, body.constant))
-        return self._combiners[combiner]
+        targets = [(f"b{x.buffer}", tensor(self._offset(x, axes), x.offset.dtype)) for x in scatter.addresses]
+        values = [tensor(self._aligned(value, axes), value.dtype) for value in scatter.values]
+        mask = tensor(self._mask(scatter.masks, axes), BOOL)
+        locks = None if scatter.locks is None else f"b{scatter.locks}"
+        atomics.Scatter(function, scatter.combiner, targets, values, shape).write(mask, locks)
 
 
 def _expanded(text: str, present: Sequence[int], axes: Sequence[int]) -> str:
     if len(present) in (0, len(axes)):
         return text
     return f"{text}[{', '.join(':' if axis in present else 'None' for axis in axes)}]"
-
-
-def _call(caller: Function, operator: Operator, operands: Sequence[Value]) -> str:
-    """An expression for the operator's value. A formula of several steps becomes a function of its own."""
-    body, texts = Function(), [operand.text for operand in operands]
-    parameters = [body.named(f"{{{number}}}", operand.dtype) for number, operand in enumerate(operands)]
-    result = body.library(operator.name, *parameters) if operator.libdevice else operator.formula(*parameters)
-    if len(body.lines) <= 1 and not body.constants:
-        return (body.lines[0].partition(" = ")[2] if body.lines else result.text).format(*texts)
-    name = f"{operator.name}_{operands[-1].dtype.name}"
-    _define(caller, name, parameters, body, [result])
-    return f"{name}({', '.join(texts)})"
-
-
-def _define(caller: Function, name: str, parameters: Sequence[Value], body: Function, results: Sequence[Value]) -> None:
-    body.emit(f"return {', '.join(result.text for result in results)}")
-    text = body.text(name, [parameter.text for parameter in parameters]).format(*"abcdefgh")
-    caller.definitions |= body.definitions | {text: None}

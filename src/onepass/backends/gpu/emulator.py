@@ -1,7 +1,7 @@
 """Runs generated Triton on NumPy arrays, under Triton's own interpreter.
 
-This fills in what that lacks: libdevice, loop variables that are tensors, an fma that rounds once, and a reduction
-that does not call Python for each element. It shows no races, and checks no addresses.
+This fills in what that lacks: libdevice, loop variables that are tensors, an fma that rounds once, and reductions
+and scans that do not call Python for each element. It shows no races, and checks no addresses.
 """
 
 import ctypes
@@ -36,6 +36,7 @@ def emulate(source: Source, arguments: Sequence[bytes], programs: int, *arrays: 
             (builder, "create_fma", _fma),
             (builder, "create_splat", _splat),
             (interpreter.ReduceOps, "generic_reduce", _reduce_by_halves),
+            (interpreter.ScanOps, "generic_scan", _scan_by_doubling),
         ):
             patches.enter_context(mock.patch.object(owner, name, replacement))
         interpreter.GridExecutor(_entry(source), source.names, (programs,))(*pointers, *scalars)
@@ -79,10 +80,24 @@ def _reduce_by_halves(operation: Any, fields: Sequence[Any]) -> list[Any]:
         arrays, axis = [array.ravel() for array in arrays], 0
     while arrays[0].shape[axis] > 1:
         left, right = zip(*(np.split(array, 2, axis) for array in arrays), strict=True)
-        combined = operation.combine_fn(*(_tensor(half.copy(), half.shape) for half in (*left, *right)))
-        arrays = [field.handle.data for field in (combined if isinstance(combined, tuple) else [combined])]
+        arrays = _combined(operation, left, right)
     totals = [array.squeeze(axis) for array in arrays]
     return [_tensor(np.atleast_1d(total), total.shape) for total in totals]
+
+
+def _scan_by_doubling(operation: Any, fields: Sequence[Any]) -> list[Any]:
+    arrays, axis = [field.handle.data for field in fields], operation.axis
+    lanes = np.indices(arrays[0].shape)[axis]
+    for span in 1 << np.arange(arrays[0].shape[axis].bit_length() - 1):
+        joined = _combined(operation, [np.roll(array, span, axis) for array in arrays], arrays)
+        arrays = [np.where(lanes >= span, *pair) for pair in zip(joined, arrays, strict=True)]
+    return [_tensor(array, array.shape) for array in arrays]
+
+
+def _combined(operation: Any, left: Sequence[NDArray[Any]], right: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    result = operation.combine_fn(*(_tensor(array.copy(), array.shape) for array in (*left, *right)))
+    fields = result if isinstance(result, tuple) else [result]
+    return [np.broadcast_to(field.handle.data, left[0].shape).copy() for field in fields]
 
 
 def _splat(block: Any, scalar: Any) -> Any:

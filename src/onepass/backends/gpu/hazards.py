@@ -32,5 +32,10 @@ class Hazards:
 def _accesses(instruction: ssa.Instruction) -> set[Access]:
     if isinstance(instruction, ssa.Overlay):  # Its body always runs, once, and is seen in its turn.
         return set()
-    touching = (x for x in ssa.instructions((instruction,)) if isinstance(x, ssa.Load | ssa.Store))
-    return {(x.address.buffer, isinstance(x, ssa.Store)) for x in touching}
+    accesses: set[Access] = set()
+    for inner in ssa.instructions((instruction,)):
+        if isinstance(inner, ssa.Load | ssa.Store | ssa.Compress):
+            accesses.add((inner.address.buffer, not isinstance(inner, ssa.Load)))
+        elif isinstance(inner, ssa.Scatter):  # It has barriers of its own around what it reads.
+            accesses.update((address.buffer, True) for address in inner.addresses)
+    return accesses

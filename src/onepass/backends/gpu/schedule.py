@@ -4,14 +4,16 @@ Tiles are powers of two. That of the outermost axis never depends on its extent,
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from onepass.backends.gpu.atomics import needs_locks
 from onepass.fusion.context import Budget
-from onepass.fusion.plan import Kernel, Layouts, Phase, placed
-from onepass.fusion.stage import volume
+from onepass.fusion.plan import Kernel, Layouts, Phase, Sweep, placed
+from onepass.fusion.stage import Stage, volume
 from onepass.ir.index import Axis, Index, linear_sums
+from onepass.ir.nodes import Law, Reduce, Scatter
 from onepass.lower.schedule import SLABS, WIDE_INDEX, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import SCRATCH_ALIGNMENT, TileAxis
 
@@ -24,7 +26,9 @@ HELD_BLOCKS = 8
 COLUMN_STRIP, TRANSPOSED_STRIP = 128, 32
 FEW_SLABS = 4
 PROGRAMS = 1024
-"""A reduction is split until there are about this many programs: several for each multiprocessor of a large GPU."""
+"""A reduction, a scan or a filter is split into about this many programs: several for each multiprocessor."""
+CROWDED_BINS, MOST_SETS, VALUES_FOR_A_COPY = 1 << 17, 1024, 8
+"""Atomics on one address take turns, so fewer bins than this are copied, if there are enough values to repay it."""
 NARROW_INDEX = np.dtype(np.int32)
 NARROW_LIMIT = 1 << 30
 """The sum of two such numbers still fits: the end of a chunk, or the distance to a bound."""
@@ -34,7 +38,9 @@ LAUNCH_SECONDS, BYTES_PER_SECOND = 5e-6, 1.5e12
 
 
 def budget(buffers: int) -> Budget:
-    return Budget(buffers, parameters=MOST_PARAMETERS, few_rows=128, long_row=1 << 15)
+    return Budget(
+        buffers, parameters=MOST_PARAMETERS, few_rows=128, long_row=1 << 15, few_columns=1 << 14, cuts_assignments=True
+    )
 
 
 def seconds(kernel: Kernel) -> float:
@@ -46,12 +52,15 @@ def seconds(kernel: Kernel) -> float:
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     block = _block(phase)
     tiling = _Tiling([stage.axes if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
+    if phase is kernel.main:
+        tiling.stepwise = {axis for stage in phase.stages for axis in _stepwise_axes(stage)}
     for axis in kernel.short:
         tiling.grow(axis, axis.extent, math.inf)
     split: set[Axis] = set()
     main = None if phase is kernel.main else schedule(kernel, kernel.main, layouts)
     if main is None:
-        split = {axis for stage in kernel.finish.stages for axis in stage.along if axis in phase.rows}
+        carrying = (stage for stage in phase.stages if not isinstance(stage.node.kind, Scatter))
+        split = {axis for stage in carrying for axis in stage.along if axis in phase.rows}
     elif max(map(main.slabs, phase.stages)) > FEW_SLABS:
         tiling.grow(SLABS, WARP if any(stage.kept for stage in phase.stages) else block, block)
     loops = _tile_loops(tiling, kernel, phase, layouts, block, split)
@@ -64,11 +73,43 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     warps = min(max(FEWEST_WARPS * tiling.largest() // block, FEWEST_WARPS), MOST_WARPS)
     reach = max(*_reaches(kernel, layouts), *_working_space(kernel, sizes, chunk, chunks))
     index = NARROW_INDEX if reach < NARROW_LIMIT and (main is None or main.index == NARROW_INDEX) else WIDE_INDEX
-    return Schedule(tiles, chunk, chunks, whole=frozenset(whole), recompute=True, index=index, warps=warps)
+    scatters = [(stage, stage.node.kind.combiner) for stage in phase.stages if isinstance(stage.node.kind, Scatter)]
+    return Schedule(
+        tiles,
+        chunk,
+        chunks,
+        whole=frozenset(whole),
+        recompute=True,
+        index=index,
+        warps=warps,
+        shared_bins={stage: sets for stage, _ in scatters if (sets := _sets_of_bins(stage))},
+        locked=frozenset(stage for stage, combiner in scatters if needs_locks(combiner)),
+        contested=frozenset(stage for stage, _ in scatters if stage.is_assignment),
+        offsets_in_order=False,
+    )
+
+
+def _stepwise_axes(stage: Stage) -> tuple[Axis, ...]:
+    """Those that take one element at a time, so that the elements are met in their order."""
+    if stage.is_assignment:
+        return ()
+    return stage.ordered if stage.is_stepwise else stage.ordered[:-1]
+
+
+def _sets_of_bins(stage: Stage) -> int:
+    """Zero if a scatter goes straight to its destination, which a tuple cannot: some fields may have none."""
+    if not stage.combiner or stage.combiner.law is not Law.COMMUTATIVE:
+        return 0
+    sets = min(CROWDED_BINS, volume(stage.axes) // VALUES_FOR_A_COPY) // stage.node.size
+    if sets < WARP // 4:
+        return int(len(stage.combiner.identity) > 1)
+    return min(1 << sets.bit_length() - 1, MOST_SETS)
 
 
 def _block(phase: Phase) -> int:
     """The elements of an ordinary tile. Each thread has two 128-bit vectors of float32 or float64, or one."""
+    if any(stage.is_stepwise and not stage.is_assignment for stage in phase.stages):
+        return FEWEST_WARPS * WARP  # Each step waits for the last, so only more threads make it faster.
     rank = max(len(stage.axes) for stage in phase.stages)
     per_thread = 32 // max(4, *(widest_item(stage) for stage in phase.stages if len(stage.axes) == rank))
     accumulated = sum(field.nbytes for stage in phase.stages if stage.combiner for field in stage.combiner.identity)
@@ -82,6 +123,7 @@ class _Tiling:
 
     def __init__(self, spaces: Sequence[frozenset[Axis]]) -> None:
         self.sizes: dict[Axis, int] = {}
+        self.stepwise: Collection[Axis] = ()
         self._spaces = spaces
 
     def largest(self) -> int:
@@ -93,7 +135,7 @@ class _Tiling:
         return max((math.prod(self.sizes.get(other, 1) for other in space) for space in others), default=1)
 
     def grow(self, axis: Axis, wanted: int, capacity: float) -> None:
-        size = min(1 << (wanted - 1).bit_length(), capacity / self.beside(axis))
+        size = 1 if axis in self.stepwise else min(1 << (wanted - 1).bit_length(), capacity / self.beside(axis))
         self.sizes[axis] = max(int(size), self.sizes.get(axis, 1))
 
 
@@ -105,7 +147,8 @@ def _tile_loops(
     loops = [axis for axis in reversed(kernel.memory_order) if axis in swept]
     if not loops:
         return loops
-    wanted = {axis: block if axis in phase.rows[:1] else axis.extent for axis in loops}
+    outermost = phase.rows[:1] or [item.axis for item in phase.body if isinstance(item, Sweep)]
+    wanted = {axis: block if axis in outermost else axis.extent for axis in loops}
     fastest, rows = loops[0], [axis for axis in loops if axis in phase.rows]
     if fastest in rows:  # Whatever else a tile holds, a warp reads neighbouring elements.
         tiling.grow(fastest, min(wanted[fastest], WARP), block)
@@ -119,7 +162,7 @@ def _tile_loops(
     for axis in loops:
         if axis not in rows:
             fits = axis.extent * tiling.beside(axis) <= HELD_BLOCKS * block
-            tiling.grow(axis, axis.extent, HELD_BLOCKS * block if fits else block)
+            tiling.grow(axis, wanted[axis], HELD_BLOCKS * block if fits else block)
     for axis in rows:
         tiling.grow(axis, wanted[axis], block)
     return loops
@@ -145,14 +188,20 @@ def _reaches(kernel: Kernel, layouts: Layouts) -> Iterator[int]:
         yield from element.node.shape
     yield from (abs(bound) for index in linear_sums(indices) for bound in index.bounds)
     yield from (axis.extent for axis in kernel.memory_order)
+    for stage in kernel.stages:
+        if stage.is_scattered:  # The data chooses any element of the destination, or of a dense copy of it.
+            node = stage.destination.node
+            yield sum(extent * abs(stride) for extent, stride in zip(node.shape, layouts.strides(node), strict=True))
+            yield from (node.size, volume(stage.along))
     yield from (max(node.shape, default=1) for stage in kernel.stages for node, _ in stage.steps)
 
 
 def _working_space(kernel: Kernel, sizes: Mapping[Axis, int], chunk: Mapping[Axis, int], chunks: int) -> Iterator[int]:
-    """Bounds on the sizes of partial results and scratch space. Only reductions need either."""
+    """Bounds on the sizes of partial results and scratch space. Only stages that combine need either."""
     yield chunks
     for stage in kernel.stages:
-        if stage.combiner:
+        if stage.combiner and not isinstance(stage.node.kind, Scatter):
             padded = math.prod(-(-axis.extent // sizes.get(axis, 1)) * sizes.get(axis, 1) for axis in stage.kept)
             slabs = math.prod(-(-axis.extent // chunk[axis]) for axis in chunk if axis in stage.along)
-            yield padded * slabs + (chunks + 1) * SCRATCH_ALIGNMENT
+            totals = padded * slabs if isinstance(stage.node.kind, Reduce) else volume(stage.beside) * (slabs + 1)
+            yield max(padded, totals) + (chunks + 1) * SCRATCH_ALIGNMENT
