@@ -4,7 +4,8 @@
 first call  the first call's time less the second's, with an empty cache
 warm        the same in the next process, which finds the first one's disk cache
 warm small  the same on about 100 elements, where there are no page faults to speak of
-memory      how far the first calls raise the peak resident memory, from an empty buffer pool
+memory      how far a call raises the peak resident memory, from an empty buffer pool, once its kernels are compiled
+compiler    the read-only pages of libraries, nearly all LLVM's, that the first call brings into memory
 compiles    kernels compiled for new sizes and new scalar values
 replay      one call on about 100 elements
 import      `import onepass` after NumPy, from bytecode
@@ -17,7 +18,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ import numpy as np
 import programs
 
 import onepass
+from onepass.runtime import buffers
 
 MB = 1e6
 FIRST_CALL_MS, WARM_CALL_MS, IMPORT_MS, REPLAY_US = 150, 15, 100, 5
@@ -46,17 +47,19 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
 
 
-def first_calls(function, args):
-    """The first call's extra milliseconds, and the megabytes of peak memory and of results."""
-    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak that making the inputs left.
+def first_call_milliseconds(function, args):
+    first, second = timeit.repeat(partial(function, *args), "import gc; gc.enable()", number=1, repeat=2)
+    return 1e3 * (first - second)
+
+
+def memory_megabytes(function, args):
+    """The peak extra memory of a call, and its target."""
+    buffers.pool().empty()
+    Path("/proc/self/clear_refs").write_text("5")  # Forget earlier peaks.
     before = resident("VmRSS")
-    start = time.perf_counter()
     result = function(*args)
-    first = time.perf_counter() - start
     result_bytes = sum(part.nbytes for part in (result if isinstance(result, tuple) else (result,)))
-    del result
-    second = timeit.timeit(partial(function, *args), number=1)
-    return 1e3 * (first - second), (resident("VmHWM") - before) / MB, result_bytes / MB
+    return (resident("VmHWM") - before) / MB, 1.1 * result_bytes / MB + 8
 
 
 def compiles_for_new_values(function, name):
@@ -79,12 +82,14 @@ def measure(name, stage):
     """Each figure, with its target if it has one."""
     function, args = onepass.jit(getattr(programs, name), strict=True), inputs.make(name)
     small = shrink(name, args)
-    extra_ms, memory, results = first_calls(function, small if stage == "warm small" else args)
+    libraries = resident("RssFile")
+    extra_ms = first_call_milliseconds(function, small if stage == "warm small" else args)
     if stage != "cold":
         return {f"{stage}, ms": (extra_ms, WARM_CALL_MS if stage == "warm small" else None)}
     return {
         "first call, ms": (extra_ms, FIRST_CALL_MS),
-        "memory, MB": (memory, 1.1 * results + 8),
+        "memory, MB": memory_megabytes(function, args),
+        "compiler, MB": ((resident("RssFile") - libraries) / MB, None),
         "compiles": (compiles_for_new_values(function, name), 0),
         "replay, us": (replay_microseconds(function, small), REPLAY_US),
     }
