@@ -26,6 +26,9 @@ class Budget:
     """Likewise for a scan down fewer columns than this."""
     groups_edges: bool = False
     """Whether a scatter over the edges of a graph may become a ragged sweep."""
+    cuts_scans: bool = True
+    cuts_assignments: bool = False
+    """Whether chunks share out a scatter in which the last value wins, which then takes a contest."""
 
 
 @dataclass(frozen=True, slots=True)
