@@ -64,8 +64,10 @@ class Schedule:
         return math.prod(self.chunks_along(axis) for axis in self.chunk if axis in stage.along)
 
 
-def widest_item(stage: Stage) -> int:
-    nodes = (node for node, _ in (*stage.steps, *stage.reads, *stage.operands) if node.size > 1)
+def widest_item(stage: Stage, along: Axis | None = None) -> int:
+    """In bytes, among the arrays that it handles, or among those that vary along an axis."""
+    elements = (*stage.steps, *stage.reads, *stage.operands)
+    nodes = (node for node, position in elements if node.size > 1 and (not along or along in axes_in(position)))
     return max((node.dtype.itemsize for node in nodes), default=stage.node.dtype.itemsize)
 
 

@@ -188,6 +188,9 @@ class Arithmetic(ABC):
         spread = f"shufflevector {type_} {first}, {type_} poison, <{lanes} x i32> zeroinitializer"
         return self.value(spread, scalar.dtype, lanes)
 
+    def with_lane(self, vector: Value, lane: int, scalar: Value) -> Value:
+        return self.value(f"insertelement {typed(vector)}, {typed(scalar)}, i64 {lane}", vector.dtype, vector.lanes)
+
     def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
         """The picked lanes of the two vectors, laid end to end."""
         if len(picks) == 1:

@@ -27,7 +27,8 @@ def llvm_text(routine: ssa.Routine, processor: Processor) -> str:
 class _Printer:
     def __init__(self, function: Function, routine: ssa.Routine) -> None:
         self._function, self._routine = function, routine
-        self._tiles = Tiles(function, routine.tile_axes)
+        looped = {x.mask.axes[0] for x in ssa.instructions(routine.body) if isinstance(x, ssa.Loop) and x.mask}
+        self._tiles = Tiles(function, routine.tile_axes, looped)
         self._accumulators: dict[tuple[int, ...], Variable] = {}
         self._pointers = [self._buffer(number, buffer) for number, buffer in enumerate(routine.buffers)]
 
@@ -45,6 +46,14 @@ class _Printer:
     def _instruction(self, instruction: ssa.Instruction) -> None:
         function, tiles = self._function, self._tiles
         match instruction:
+            case ssa.Apply(result, operator, operands) if tiles.packs(result) and operands[-1].dtype.kind == "f":
+                tiles.set_packed(result, operator.formula(*[tiles.get_packed(x, result.axes) for x in operands]))
+            case ssa.Declare(accumulator, value) if tiles.packs(accumulator) and value.dtype.kind == "f":
+                self._accumulators[accumulator.number,] = function.variable(tiles.get_packed(value, accumulator.axes))
+            case ssa.Read(result, accumulator) if tiles.packs(result) and result.dtype.kind == "f":
+                tiles.set_packed(result, self._accumulators[accumulator.number,].get())
+            case ssa.Assign(accumulator, value) if tiles.packs(accumulator) and value.dtype.kind == "f":
+                self._accumulators[accumulator.number,].set(tiles.get_packed(value, accumulator.axes))
             case ssa.Apply(result, operator, operands):
                 lanes = tiles.lanes(result.axes)
                 for place in tiles.places(result.axes):

@@ -18,6 +18,7 @@ from onepass.lower.schedule import FEW_BINS, Schedule, transposed_axis, widest_i
 from onepass.lower.ssa import TileAxis
 
 MOST_LANES = 128
+SC = 0
 UNROLLED_COST = 800
 """A loop body is unrolled, at most four times, until it has about this many instructions."""
 MOST_TILE_COST = 900
@@ -30,7 +31,7 @@ COLUMN_STRIP, COLUMN_ROWS = 4096, 256
 TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 64
 STREAMING_BYTES = 24 << 20
 VALUES_FOR_A_PRIVATE_BIN, MOST_PRIVATE_SETS = 8, 64
-PREFETCH_STEPS = 16
+PREFETCH_STEPS = 32
 CACHED_BYTES = 2 << 20
 OWNERS, MOST_OWNERS = -2, 8
 """Bins too many for the cache are shared out: threads then repeat the arithmetic, but overlap the cache misses."""
@@ -42,7 +43,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     transposed, ordered = None, {axis for stage in paths for axis in stage.ordered} | rigid_axes(paths)
     for axis in _vector_axes(kernel, paths):
         stages = [stage for stage, path in paths.items() if axis in path]
-        lanes = processor.vector_bytes // max(map(widest_item, stages))
+        lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
         cost = sum(stage.cost * volume(stage.axes & kernel.short) for stage in stages)
         rows = 1
         if not any(tile.lanes == 1 and other not in kernel.short for other, tile in tiles.items()):
@@ -107,7 +108,7 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[
     """The fastest in memory, of which no two are in one nest of loops."""
     chosen: list[Axis] = []
     stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
-    stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
+    stepwise |= {axis for axis in rigid_axes(paths) if not axis.row or SC}
     for axis in reversed(kernel.memory_order):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):

@@ -1,7 +1,7 @@
 """Tiles as LLVM values: one vector along the vector axis, for each place along the other axes."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from onepass.backends.cpu.builder import Function
@@ -14,12 +14,14 @@ Place: TypeAlias = Mapping[int, int]
 
 
 class Tiles:
-    def __init__(self, function: Function, axes: Sequence[TileAxis]) -> None:
+    def __init__(self, function: Function, axes: Sequence[TileAxis], looped: Collection[int]) -> None:
         self.function, self.axes = function, axes
         self.sizes = [axis.size for axis in axes]
         """Smaller than the axes' own while the end of a loop is being written."""
         self.all_true: set[Tile] = set()
         self._values: dict[tuple[int, ...], Value] = {}
+        self._packed: dict[Tile, Value] = {}
+        self._short = {axis for axis, tile in enumerate(axes) if tile.lanes == 1 and axis not in looped}
 
     def vector_axis(self, axes: Iterable[int]) -> int | None:
         return next((axis for axis in axes if self.axes[axis].lanes > 1), None)
@@ -38,11 +40,31 @@ class Tiles:
 
     def get(self, tile: Tile, place: Place | None = None, lanes: int = 1) -> Value:
         """Spread over `lanes` if the tile lacks the vector axis."""
-        value = self._values[self.key(tile, place or {})]
+        if tile in self._packed:
+            value = self.slice(self._packed[tile], self.places(tile.axes).index({x: (place or {})[x] for x in tile.axes}), 1)
+        else:
+            value = self._values[self.key(tile, place or {})]
         return self.function.splat(value, lanes) if value.lanes == 1 else value
 
     def set(self, tile: Tile, place: Place, value: Value) -> None:
         self._values[self.key(tile, place)] = value
+
+    def packs(self, tile: Tile) -> bool:
+        """Whether it has only short axes. Its few scalars are then better off side by side in one vector."""
+        return bool(tile.axes) and self._short.issuperset(tile.axes) and len(self.places(tile.axes)) > 1
+
+    def get_packed(self, tile: Tile, axes: tuple[int, ...]) -> Value:
+        places = self.places(axes)
+        lanes = 1 << (len(places) - 1).bit_length()
+        if tile.axes == axes and tile in self._packed:
+            return self._packed[tile]
+        vector = self.get(tile, places[0], lanes)
+        for lane, place in enumerate(places) if tile.axes else ():
+            vector = self.function.with_lane(vector, lane, self.get(tile, place)) if lane else vector
+        return vector
+
+    def set_packed(self, tile: Tile, value: Value) -> None:
+        self._packed[tile] = value
 
     def slice(self, value: Value, start: int, count: int) -> Value:
         return part(self.function, value, start, count)
