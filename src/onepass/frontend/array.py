@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,16 +19,27 @@ from onepass.frontend.windows import Order, Window, dense
 from onepass.ir.nodes import DType, Node, Shape
 
 
+class Selection(NamedTuple):
+    """The rows of `full` at which a vector is true."""
+
+    full: Lazy
+    mask: Lazy
+
+
 class Lazy:
     """Stands for an ndarray or, if `is_scalar`, for a NumPy scalar, which nothing can write to or view."""
 
-    __slots__ = ("is_scalar", "memory", "window")
+    __slots__ = ("is_scalar", "memory", "selection", "window")
 
     def __init__(self, memory: Memory, window: Window, is_scalar: bool = False) -> None:
         self.memory, self.window, self.is_scalar = memory, window, is_scalar
+        self.selection: Selection | None = None
+        """What a filtered array has in place of its memory and window, until its length is needed."""
 
     @property
     def dtype(self) -> DType:
+        if self.selection:
+            return self.selection.full.dtype
         return self.memory.dtype if self.window.part is None else values.part_dtype(self.memory.dtype)
 
     @property
@@ -37,7 +48,7 @@ class Lazy:
 
     @property
     def ndim(self) -> int:
-        return len(self.window.shape)
+        return self.selection.full.ndim if self.selection else len(self.window.shape)
 
     @property
     def size(self) -> int:
@@ -54,7 +65,7 @@ class Lazy:
 
 def type_of(x: Lazy) -> type:
     """The type that the array has without the compiler."""
-    return x.dtype.type if x.is_scalar else x.memory.type
+    return x.dtype.type if x.is_scalar else (x.selection.full if x.selection else x).memory.type
 
 
 def fresh(value: Value, order: Order, is_scalar: bool = False) -> Lazy:
@@ -132,15 +143,33 @@ def realize(arrays: Sequence[Lazy]) -> list[Ref]:
         ref = x.memory.stored
         assert ref
         for function, argument in [(operator.getitem, ())] if x.is_scalar else x.window.calls():
-            ref = trace.tape.call(function, ref, trace.tape.operand(argument))
+            ref = trace.tape.call(trace.place.form_of(function), ref, trace.tape.operand(argument))
         refs.append(ref)
     return refs
 
 
+def fetch(arrays: Sequence[Lazy]) -> list[Ref]:
+    """The same, as NumPy's. This waits for a GPU."""
+    trace = active.get()
+    return [trace.place.fetch(trace.tape, ref, x.is_scalar) for x, ref in zip(arrays, realize(arrays), strict=True)]
+
+
 def reveal(x: Lazy) -> Any:
     """The real value, for Python to act on. The call can then not be replayed."""
-    trace = active.get()
-    trace.tape.spoil()
-    if trace.recorder and x.memory.stored is None:
-        trace.recorder.interrupted("Python reads a value here, so the work before it must finish first")
-    return realize([x])[0].value
+    active.get().tape.spoil()
+    return _read_by_python(x).value
+
+
+def decide(convert: Callable[[Any], int], x: Lazy) -> Any:
+    """A truth value or an integer for Python to act on. A replay that finds another is stale."""
+    tape = active.get().tape
+    outcome = tape.call(convert, _read_by_python(x))
+    tape.expect_equal(outcome)
+    tape.has_branches = True
+    return outcome.value
+
+
+def _read_by_python(x: Lazy) -> Ref:
+    if (recorder := active.get().recorder) and x.memory.stored is None:
+        recorder.interrupted("Python reads a value here, so the work before it must finish first")
+    return realize([x])[0]

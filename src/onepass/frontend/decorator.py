@@ -9,12 +9,13 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass.frontend import errstate, tracer
-from onepass.frontend.errors import Fallback, TraceError
+from onepass.frontend import errstate, foreign, tracer
+from onepass.frontend.errors import Fallback, MixedDevices, TraceError
 from onepass.frontend.lazy.calls import call_and_evaluate
 from onepass.frontend.lazy.handle import LazyArray
 from onepass.frontend.ledger import Account, Contest, Ledger, size_class
 from onepass.frontend.objects import Wrapper
+from onepass.frontend.places import ON_HOST, is_cupy
 from onepass.frontend.tape import Replay, Verdict
 from onepass.frontend.trace import Trace
 from onepass.ir.memo import cached_property
@@ -28,7 +29,7 @@ MOST_SHAPES = 64
 MOST_REPLAYS = 8
 """For each shape of the first array among the arguments."""
 _STALE, _PLAIN = Verdict.STALE, Verdict.PLAIN
-_error_state = errstate.state
+_error_state, _modules = errstate.state, sys.modules
 
 
 @overload
@@ -36,7 +37,7 @@ def jit(function: Callable[_P, _R], /, *, strict: bool = False) -> Callable[_P, 
 @overload
 def jit(*, strict: bool = False) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
 def jit(function: Any = None, /, *, strict: bool = False) -> Any:
-    """Run a NumPy function as fused kernels, with NumPy's answer.
+    """Run a NumPy function as fused kernels, with NumPy's answer. Given CUDA arrays, it runs on their GPU.
 
     Whatever cannot be compiled, or is too small to gain, runs in NumPy. With `strict`, work of any size is compiled,
     and a function that would be left to NumPy raises `TraceError`. A library call, such as `np.sort`, is fine.
@@ -82,6 +83,11 @@ class Jitted(Wrapper):
             if type(argument) is ndarray:
                 shape = argument.shape
                 break
+        else:
+            for argument in args if "cupy" in _modules else ():
+                if is_cupy(argument):
+                    shape = argument.shape
+                    break
         for replay in self._replays.get(shape, ()):
             result = replay(args, kwargs)
             if type(result) is not Verdict:
@@ -94,9 +100,11 @@ class Jitted(Wrapper):
                 break
         if LazyArray in map(type, (*args, *kwargs.values()) if kwargs else args):
             return call_and_evaluate(self.function, args, kwargs)
-        account = self._ledger.accounts[size_class(args)]
-        if account.rest > 0 and not self.strict:
+        account = self._ledger.accounts[size := size_class(args)]
+        if account.rest > 0 and not self.strict and (size or not list(foreign.cuda_arrays(args, kwargs))):
             return account.run_plain(self.function, args, kwargs)
+        if foreign.has_foreign_arrays(args, kwargs):
+            return foreign.call_with_cupy(self, args, kwargs)
         return self._trace(account, shape, args, kwargs)
 
     def __repr__(self) -> str:
@@ -124,29 +132,41 @@ class Jitted(Wrapper):
         counts["traces"] += 1
         start = time.perf_counter()
         trace = Trace(tracer.definition(self.function), self.strict)
-        numbers = self._ledger.numbers
+        numbers, trace.may_assume = self._ledger.numbers, self._ledger.may_assume
         numbers.begin()
         outcome = tracer.run(trace, self.function, args, kwargs, numbers.changes)
+        if tracer.may_have_assumed_wrongly(trace, outcome):
+            trace = trace.anew(may_assume=False)
+            outcome = tracer.run(trace, self.function, args, kwargs)
+            self._ledger.may_assume = isinstance(outcome, tracer.Failure)  # Then the data are in error.
         if isinstance(outcome, tracer.Failure) and trace.has_varying:  # Something may have needed a real number.
-            trace = Trace(trace.definition, self.strict)
+            trace = trace.anew(trace.may_assume and not trace.tape.has_assumptions)
             outcome = tracer.run(trace, self.function, args, kwargs)
             numbers.may_vary = isinstance(outcome, tracer.Failure)
         tape = trace.tape
         if not isinstance(outcome, tracer.Failure):
-            if tape.replayable and (not tape.has_expectations or self._ledger.trusts_shapes()):
+            if tape.replayable and (not tape.has_expectations or self._ledger.trusts_expectations()):
                 settle = functools.partial(self._replace, shape)
                 self._remember(
-                    shape, tape.replay(outcome) if self.strict else Contest(trace, outcome, self.function, settle)
+                    shape, Contest(trace, outcome, self.function, settle) if trace.must_pay else tape.replay(outcome)
                 )
-            account.traced(time.perf_counter() - start, trace.numpy_seconds, trace.library_seconds)
+            if trace.place is ON_HOST:
+                account.traced(time.perf_counter() - start, trace.numpy_seconds, trace.library_seconds)
             return outcome.value
         if self.strict and trace.fault:
             raise trace.fault
+        if outcome.error:
+            raise outcome.error
         del trace  # Its arrays are of no more use.
         if not outcome.is_error:
             self._refuse(outcome.fallback)
         restart = time.perf_counter()
-        result = self.function(*args, **kwargs)
+        try:
+            result = self.function(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            if isinstance(outcome.fallback, MixedDevices):
+                raise TypeError(str(outcome.fallback)) from error
+            raise
         self._refuse(outcome.fallback)  # The error was the tracer's own, since NumPy has not raised it.
         self._remember(shape, tape.refusal())
         end = time.perf_counter()

@@ -14,6 +14,7 @@ from onepass.frontend.membrane import Membrane, contents
 from onepass.frontend.memory import Memory, is_traceable
 from onepass.frontend.objects import Instance, Outsider, can_store
 from onepass.frontend.proxy import Proxy, handler_of, written
+from onepass.frontend.selection import Compressed
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import abandon
 from onepass.frontend.varying import Varying
@@ -27,7 +28,7 @@ class Departure:
     def __init__(self, membrane: Membrane, result: Any) -> None:
         self.memories: list[Memory] = []
         """What must be evaluated before `complete`."""
-        self._tape, self._containers = membrane.tape, membrane.containers
+        self._tape, self._containers, self._place = membrane.tape, membrane.containers, membrane.trace.place
         self._builders: dict[int, tuple[Any, Builder]] = {}
         self._result = self._leave(result)
         self._effects: list[Callable[[], Any]] = []
@@ -62,6 +63,10 @@ class Departure:
 
     def _builder(self, value: Any) -> Builder:
         tape, kind = self._tape, type(value)
+        if kind is Lazy and value.selection:
+            vector = Compressed(value)
+            self.memories.append(vector.memory)
+            return vector.array
         if kind is Lazy:
             self.memories.append(value.memory)
             return lambda: realize([value])[0]
@@ -92,7 +97,7 @@ class Departure:
             kind = handler.kind
         if kind is np.ndarray and is_traceable(value) and value.flags.writeable:
             tape.spoil()  # NumPy made it during this call, out of the trace's sight.
-            return lambda: tape.operand(value)
+            return lambda: self._place.bring(tape, tape.operand(value))
         return abandon(f"a {kind.__name__} made in it would outlive the call")
 
     def _calling(self, function: Callable[..., Any], values: Iterable[Any], *first: Ref) -> Builder:

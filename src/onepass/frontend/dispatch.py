@@ -3,12 +3,13 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from onepass.frontend import library, purity, varying
+from onepass.frontend import library, purity, selection, varying
 from onepass.frontend.array import Lazy
 from onepass.frontend.errors import Declined
 from onepass.frontend.trace import active
@@ -23,6 +24,8 @@ A rule takes those of its arguments that it can compile.
 It raises `Declined`, before it has written to any array, to leave the operation to the library. It must raise
 something wherever NumPy would, but need not match the error: the plain function runs to give that.
 """
+ON_SELECTIONS: dict[str, Rule] = {}
+"""By the operation's name, for filtered operands. Each takes the ordinary rule and then its arguments."""
 _KEEP_SUBCLASSES: set[Rule] = set()
 _CREATORS: set[Rule] = set()
 
@@ -65,6 +68,15 @@ def perform(
         if trace.has_varying:
             args, kwargs = varying.pin((args, kwargs)) if kwargs else (varying.as_operands(name, args), kwargs)
     try:
+        if trace.has_selections and (filtered := list(selection.selections_in([args, list(kwargs.values())]))):
+            if (special := ON_SELECTIONS.get(name)) and implementation:
+                with suppress(Declined):
+                    if all(
+                        _accepts(each, len(args) + (each is special), tuple(kwargs))
+                        for each in (implementation, special)
+                    ):
+                        return special(implementation, *args, **kwargs)
+            selection.resolve(filtered)  # Now, since evaluation leaves the nodes that a rule holds out of date.
         try:
             if implementation is None:
                 raise Declined(f"{name} is not compiled")
@@ -85,7 +97,7 @@ def holds_lazy(value: Any) -> bool:
 
 
 def _is_mapped(value: Any) -> bool:
-    return type(value) is Lazy and value.memory.type is not np.ndarray
+    return type(value) is Lazy and value.memory.type is np.memmap
 
 
 @lru_cache(maxsize=1024)

@@ -99,10 +99,9 @@ class Contest:
         arithmetic = trace.instructions * _LEAST_SECONDS_PER_INSTRUCTION
         self._fixed_seconds = trace.library_seconds + trace.operations * _LEAST_SECONDS_PER_OPERATION + arithmetic
         # No estimate knows where NumPy stops early or has a special loop. Fusion that saves most of the traffic is
-        # safe from that.
-        self._seems_clear = (
-            trace.operations > 1 and trace.numpy_seconds > _CLEAR_RATIO * trace.own_seconds + trace.library_seconds
-        )
+        # safe from that, but not from a mask that leaves NumPy only a few elements to work on.
+        saves_most = trace.numpy_seconds > _CLEAR_RATIO * trace.own_seconds + trace.library_seconds
+        self._seems_clear = saves_most and trace.operations > 1 and not trace.has_selections
 
     @cached_property
     def _guards(self) -> Replay:
@@ -166,13 +165,15 @@ class Ledger:
         self.accounts: defaultdict[int, Account] = defaultdict(Account)
         self._stale_replays = 0
         self._distrust = 0
+        self.may_assume = True
+        """Until the data have proved an assumption wrong, such as that bincount needs no more than `minlength`."""
         self.numbers = Numbers()
 
     def replay_was_stale(self) -> None:
         self._stale_replays += 1
         self._distrust = 4**self._stale_replays
 
-    def trusts_shapes(self) -> bool:
-        """Whether to bet once more that library calls give the shapes that they gave in a trace."""
+    def trusts_expectations(self) -> bool:
+        """Whether to bet once more that shapes and branches come out as they did in a trace."""
         self._distrust = max(self._distrust - 1, 0)
         return not self._distrust

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from onepass.fusion.updates import MOST_REGIONS
 from onepass.ir.graph import ancestry
-from onepass.ir.nodes import Input, Map, Node, Splice, View
+from onepass.ir.nodes import Input, Map, Node, Scatter, Splice, View
 
 _CHEAP = 16  # Vector instructions for each element.
 _SHORT = 64  # Nodes.
@@ -39,9 +39,16 @@ def is_cheap_expansion(value: Node, stored: Container[Node]) -> bool:
     return 4 * read <= value.size
 
 
+def is_small_scatter(value: Node) -> bool:
+    kind = value.kind
+    return isinstance(kind, Scatter) and len(kind.combiner.identity) == 1 and 16 * value.inputs[0].size < value.size
+
+
 def patched_input(value: Node) -> Node | None:
     """The input of which a value changes so little that writing in place beats a copy, even through a temporary."""
     regions, base = {}, value
+    if is_small_scatter(value):
+        return value.inputs[-1] if isinstance(value.inputs[-1].kind, Input) else None
     while isinstance(base.kind, Splice):
         regions[base.kind.region], base = base.inputs[1].size, base.inputs[0]
     is_small = 0 < len(regions) <= MOST_REGIONS and 2 * sum(regions.values()) < base.size

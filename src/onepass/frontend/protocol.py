@@ -8,25 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import dispatch, purity
-from onepass.frontend.array import Lazy, reveal, type_of
+from onepass.frontend import dispatch, purity, selection
+from onepass.frontend.array import Lazy, decide, reveal, type_of
 from onepass.frontend.dispatch import RULES, perform
 from onepass.frontend.rules import (
     arranging,
     borrowed,
     creation,
     elementwise,
+    filtered,
+    filters,
     grids,
-    indexing,
+    histograms,
     lookup,
     reductions,
+    scans,
+    scatters,
     shaping,
     statistics,
 )
 from onepass.frontend.trace import abandon
 from onepass.frontend.windows import c_order
 
-RULE_MODULES = (arranging, borrowed, creation, elementwise, grids, indexing, lookup, reductions, shaping, statistics)
+RULE_MODULES = (arranging, borrowed, creation, elementwise, filtered, grids, histograms, lookup, shaping, statistics)
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
@@ -68,7 +72,13 @@ CONVERSIONS: dict[str, Callable[..., Any]] = {
     "__repr__": repr,
     "__contains__": operator.contains,
 }
-_UFUNC_METHODS = {"reduce": reductions.rule_for, "outer": elementwise.outer_rule_for}
+_UFUNC_METHODS = {
+    "reduce": reductions.rule_for,
+    "outer": elementwise.outer_rule_for,
+    "accumulate": scans.rule_for,
+    "at": scatters.at_rule_for,
+    "reduceat": scatters.reduceat_rule_for,
+}
 _METHODS = """all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy cumprod cumsum
     diagonal dot fill flatten max mean min nonzero partition prod put ravel repeat reshape round searchsorted sort
     squeeze std sum swapaxes take trace transpose var view"""
@@ -158,6 +168,8 @@ def _attribute(name: str, function: Any) -> property:
 
 
 def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
+    if convert in (bool, int, operator.index):
+        return lambda self: decide(convert, self)
     return lambda self, *args: convert(reveal(self), *args)
 
 
@@ -180,6 +192,9 @@ def _flags(self: Lazy) -> Flags:
 
 
 def _unknown_attribute(self: Lazy, name: str) -> Any:
+    if name in ("memory", "window"):
+        selection.resolve([self])
+        return getattr(self, name)
     # NumPy probes for the array interface, and goes on to __array__ without it.
     if hasattr(type_of(self), name) and not name.startswith("__array_"):
         abandon(f"it uses an array's .{name}")
@@ -193,8 +208,8 @@ def _members() -> Iterator[tuple[str, Any]]:
     yield "__getattr__", _unknown_attribute
     yield "__len__", _length
     yield "__iter__", _rows
-    yield "__getitem__", lambda self, key: perform("index", indexing.getitem, operator.getitem, (self, key), {})
-    yield "__setitem__", lambda *args: perform("assign", indexing.setitem, operator.setitem, args, {})
+    yield "__getitem__", lambda self, key: perform("index", filters.getitem, operator.getitem, (self, key), {})
+    yield "__setitem__", lambda *args: perform("assign", filters.setitem, operator.setitem, args, {})
     yield "__divmod__", _operator(np.divmod, divmod)
     yield "__rdivmod__", _operator(np.divmod, divmod, reflected=True)
     yield "flags", property(_flags)

@@ -18,7 +18,7 @@ class Verdict(Enum):
     MISS = auto()
     """A guard failed."""
     STALE = auto()
-    """A library call gave an array of another shape than it did in the trace."""
+    """A library call gave another shape than in the trace, a branch went the other way, or an assumption failed."""
     PLAIN = auto()
     """The plain function must run."""
 
@@ -61,6 +61,12 @@ class Tape:
     def __init__(self) -> None:
         self.replayable = True
         self.has_expectations = False
+        self.has_branches = False
+        """Whether Python has acted on an array's value, so that a replay may well go stale."""
+        self.has_assumptions = False
+        """Whether a failed check may only mean that the function needs a more careful trace."""
+        self.retraces_errors = False
+        """Whether a replay that raises is followed by a trace, since the plain function might not raise."""
         self.hints: list[Ref] = []
         """Values that may decide the cost of a call: the settings, and arguments such as counts and flags."""
         self._constants: list[Any] = []
@@ -152,12 +158,16 @@ class Tape:
         if not self.replayable:
             return
         self.has_expectations = True
-        if isinstance(output.value, np.ndarray | np.generic):
+        if not isinstance(output.value, list | tuple):
             test = _filled(_SAME_LAYOUT, [output, *self._layout(output.value)])
         else:
             kind = self.constant(type(output.value))
             test = _filled(f"type({{0}}) is {{1}} and len({{0}}) == {len(output.value)}", [output, kind])
         self._step(f"if not ({test}): return undone(undo, STALE)", output)
+
+    def expect_equal(self, output: Ref) -> None:
+        self.has_expectations = True
+        self._step(f"if {output.name} != {self.operand(output.value).name}: return undone(undo, STALE)", output)
 
     def checkpoint(self, save: Callable[[Any], Callable[[], Any]], state: Ref) -> None:
         """Steps are about to change outside state. `save` gives a function that puts it back if the call fails."""
@@ -196,7 +206,8 @@ class Tape:
     def quick_refusal(self, layouts: Mapping[str, tuple[Any, Any]]) -> Replay:
         """The same, but it tests only the hints and these arrays' shapes and dtypes. Plain calls cannot go stale."""
         tests = [
-            f"(x := {self._path(name)}).shape == {self.constant(shape).name} and x.dtype == {self.constant(dtype).name}"
+            f"isinstance(x := {self._path(name)}, ndarray) and x.shape == {self.constant(shape).name}"
+            f" and x.dtype == {self.constant(dtype).name}"
             for name, (shape, dtype) in layouts.items()
         ]
         for name, value in self.hints:
@@ -211,7 +222,8 @@ class Tape:
     def _function(self, guards: Sequence[str], steps: Sequence[str], effects: Sequence[str]) -> Replay:
         constants = ", ".join([f"k{number}" for number in range(len(self._constants))])
         inner, outer = "\n" + 12 * " ", "\n" + 8 * " "
-        source = _SOURCE.format(constants, inner.join(guards), inner.join(steps), outer.join(effects))
+        failure = "STALE" if self.has_assumptions or self.retraces_errors else "PLAIN"
+        source = _SOURCE.format(constants, inner.join(guards), inner.join(steps), failure, outer.join(effects))
         return _compiled(source)(*self._constants)
 
     def _variable(self, prefix: str, value: Any) -> Ref:
@@ -253,7 +265,7 @@ def bind({}):
         try:
             {}
         except Exception:
-            return undone(undo, PLAIN)
+            return undone(undo, {})
         {}
     return replay
 """
@@ -285,7 +297,8 @@ def _filled(template: str, operands: Sequence[Ref]) -> str:
 
 @lru_cache(maxsize=256)
 def _compiled(source: str) -> Callable[..., Replay]:
-    namespace: dict[str, Any] = {**Verdict.__members__, "errstate": np.errstate, "undone": _undone}
+    namespace: dict[str, Any] = {"errstate": np.errstate, "ndarray": np.ndarray, "undone": _undone}
+    namespace |= Verdict.__members__
     exec(compile(source, "<onepass replay>", "exec"), namespace)
     bind: Callable[..., Replay] = namespace["bind"]
     return bind

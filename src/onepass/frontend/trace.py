@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn
@@ -14,9 +15,10 @@ import numpy as np
 
 from onepass.frontend import pending
 from onepass.frontend.cropping import crop
-from onepass.frontend.errors import Abandoned, Fallback, user_line
+from onepass.frontend.errors import Abandoned, Fallback, MixedDevices, user_line
 from onepass.frontend.loops import Loop, Loops
 from onepass.frontend.memory import Memory, can_update, input_for, may_overlap_itself
+from onepass.frontend.places import ON_HOST, Cuda, Place, device_of, is_writeable
 from onepass.frontend.recording import Recorder
 from onepass.frontend.tape import Ref, ScalarBits, Tape
 from onepass.frontend.values import as_complex, as_packed
@@ -25,6 +27,7 @@ from onepass.ir.graph import Graph, Result, SourceLine, Update, ancestry
 from onepass.ir.nodes import DType, Input, Map, Node, Shape
 from onepass.runtime import program
 from onepass.runtime.counters import counts
+from onepass.runtime.device import HOST, Device, GpuUnavailable
 
 LONGEST_GRAPH = 1024
 """Operations after which everything pending is evaluated, even in the middle of a step."""
@@ -34,9 +37,12 @@ TINY_OPERATION = 16_384
 SMALL_OPERATION = 131_072
 """Bytes moved. Tracing an operation takes longer than NumPy needs for one of this size."""
 
-_FEW_OPERATIONS = 16  # Until then, looking for loops is not worth its time.
+NOT_ELEMENTWISE = "its operator is not elementwise, or needs the values of its operands"
+
+_FEW_OPERATIONS = 16  # They say too little about the rest.
 _MOST_PLANS_IN_ONE_PLACE = 8
 _COST_OF_UNIT_WEIGHT = 12  # Instructions. A math function weighs more, since it takes longer to compile.
+_COSTLY_COPY = 1 << 18  # Bytes.
 _PINNED_ARRAYS = 4
 _PINNED_BYTES = 16 << 20
 _SLACK_SECONDS = 5e-6
@@ -62,7 +68,16 @@ class Trace:
         self.fallback: Fallback | None = None
         self.fault: Exception | None = None
         """An error in the compiler itself."""
+        self.error: Exception | None = None
+        """What the call must raise, where the plain function could not be trusted to."""
+        self.place: Place = ON_HOST
+        self.must_pay = not strict
+        """Whether it gives up on work that the plain function would do faster."""
         self.committed = False
+        self.may_assume = True
+        self.has_selections = False
+        self.is_in_operator = False
+        """Whether one of the user's operators is running, on operands that have no values."""
         self.operation = ""
         """The user's operation that is under way."""
         self.operations = 0
@@ -86,6 +101,8 @@ class Trace:
         self._transient: set[Hashable] = set()
         """The places whose values a step leaves in a variable, for the next to replace unread."""
         self._checks: list[Node] = []
+        self._errors: dict[Node, Exception] = {}
+        self._is_placed = False
         self._pending: list[weakref.ref[Memory]] = []
         self._arrays: weakref.WeakKeyDictionary[Node, Ref] = weakref.WeakKeyDictionary()
         self._holders: weakref.WeakKeyDictionary[Node, weakref.ref[Memory]] = weakref.WeakKeyDictionary()
@@ -93,6 +110,12 @@ class Trace:
         self._targets: dict[Memory, Ref] = {}
         self._flushed_at = 0
         self._stored_bytes = 0
+
+    def anew(self, may_assume: bool) -> Trace:
+        """For another attempt at the same call."""
+        trace = Trace(self.definition, self.strict, self.recorder and Recorder(self.definition))
+        trace.may_assume = may_assume
+        return trace
 
     @property
     def numpy_seconds(self) -> float:
@@ -113,10 +136,12 @@ class Trace:
         """Called before each of the user's operations, when every value that matters is in some memory."""
         self.operation = operation
         self.operations += 1
+        if self.is_in_operator:
+            return
+        loop = self.loops.advance()
         if self.operations > _FEW_OPERATIONS:
-            loop = self.loops.advance()
-            least = TINY_OPERATION if self.tape.replayable else SMALL_OPERATION
-            if not self.strict and self.numpy_bytes + self.library_bytes < self.operations * least:
+            least = TINY_OPERATION if self.tape.replayable and not self.tape.has_branches else SMALL_OPERATION
+            if self.must_pay and self.numpy_bytes + self.library_bytes < self.operations * least:
                 if self.operations > MANY_OPERATIONS:
                     abandon("it makes many small operations, which NumPy runs faster than they can be traced")
             elif loop and loop.is_due(self._weight, lambda: self._live().values()):
@@ -128,8 +153,29 @@ class Trace:
             if self._count_pinned() >= _PINNED_ARRAYS:
                 self._flush()
 
-    def admit(self, array: Ref) -> Memory:
+    def settle(self, device: Device, name: str) -> None:
+        """The first array decides where the trace runs."""
+        if device == self.place.device:
+            return
+        if self._is_placed:
+            self.fallback = self.fallback or MixedDevices.of(name, device, self.place.device, self.definition)
+            raise Abandoned
+        assert device.cuda is not None
+        try:
+            self.place = Cuda(device.cuda)
+        except GpuUnavailable as error:
+            self.error = error
+            abandon(str(error))
+        # CuPy cannot run all that a trace can, and lets an index out of range wrap around.
+        self._is_placed, self.must_pay, self.tape.retraces_errors = True, False, True
+
+    def admit(self, array: Ref, name: str) -> Memory:
         """The memory of one of the caller's arrays."""
+        if type(array.value) is not np.ndarray or self.place is not ON_HOST:
+            device = device_of(array.value)
+            if device != HOST:
+                self.tape.require(f"{{}}.data.device_id == {device.cuda}", array)
+            self.settle(device, name)
         memory = self.adopt(array)
         memory.origin = array
         self._outside[memory] = memory.value
@@ -138,6 +184,8 @@ class Trace:
         return memory
 
     def adopt(self, array: Ref) -> Memory:
+        """The memory of an array that nothing else can change. One of NumPy's is brought to the trace's place."""
+        self._is_placed, array = True, self.place.bring(self.tape, array)
         memory = Memory.like(array.value)
         self.hold(memory, array)
         return memory
@@ -152,6 +200,7 @@ class Trace:
 
     def allocate(self, value: Node, order: Order) -> Memory:
         memory = Memory(value.dtype, order, value)
+        memory.type = self.place.array_type
         self._pending.append(weakref.ref(memory))
         self._births[self.loops.place] = self._pending[-1]
         self._computed(value, value)
@@ -165,20 +214,32 @@ class Trace:
         memory.stored, memory.value = None, value
         self._computed(value, part)
 
+    def settle_patch(self, memory: Memory, only_in_place: bool) -> None:
+        """Evaluate a small change to a large array. A scatter chained to one would have to copy the array."""
+        value = memory.value
+        if value is None or value.nbytes < _COSTLY_COPY:
+            return
+        base = pending.patched_input(value)
+        is_due = base is not self._outside.get(memory) if only_in_place else True
+        if (base and is_due) or (pending.is_small_scatter(value) and not only_in_place):
+            self.store(self._readers(lambda node: node is value or node is base))
+
     def ensure_writeable(self, memory: Memory) -> None:
         if memory.shared:
             abandon("it writes to an array that a library call has made a view of")
         if memory.origin is not None and memory not in self._targets:
-            if not memory.origin.value.flags.writeable:
+            if not is_writeable(memory.origin.value):
                 raise ValueError("assignment destination is read-only")
             if may_overlap_itself(memory.origin.value):
                 abandon("it writes to an array whose elements overlap")
             self._targets[memory] = memory.origin
             self._ensure_updatable([memory.origin], self._origins())
 
-    def check(self, failure: Node) -> None:
-        """If this scalar turns out true, NumPy would have raised."""
+    def check(self, failure: Node, error: Exception | None = None) -> None:
+        """If this scalar turns out true, NumPy would have raised. `error` says what, where CuPy would not."""
         self._checks.append(failure)
+        if error and self.place is not ON_HOST:
+            self._errors[failure] = error
         if self.recorder:
             self.recorder.computed(failure, self.operation)
 
@@ -196,6 +257,7 @@ class Trace:
         arrays = dict(zip(results, self._run_cropped(graph), strict=True))
         arrays |= {memory: self._arrays.pop(base) for memory, base in patched.items()}
         self._checks.clear()
+        self._errors.clear()
         new = {}
         for memory, value in wanted.items():
             array = self._output(memory, arrays[memory])
@@ -273,6 +335,15 @@ class Trace:
         self._pending = [weakref.ref(memory) for memory in live]
         return live
 
+    def _readers(self, is_source: Callable[[Node], bool], most_bytes: float = math.inf) -> list[Memory]:
+        """The pending memories, up to a size, whose values depend on a source."""
+        live = self._live()
+        reached: set[Node] = set()
+        for node in ancestry(live.values()):
+            if not reached.isdisjoint(node.inputs) or is_source(node):
+                reached.add(node)
+        return [memory for memory, value in live.items() if value in reached and value.nbytes <= most_bytes]
+
     def _count_pinned(self) -> int:
         """How many temporary arrays are kept only because pending values read them."""
         holders = [(node, holder()) for node, holder in self._holders.items()]
@@ -342,7 +413,7 @@ class Trace:
             self.recorder.replaced(new)
 
     def _input(self, node: Node) -> Ref:
-        array = self._arrays[node]
+        array = self._arrays.get(node) or abandon(NOT_ELEMENTWISE)
         if array.value.dtype.kind != "c":
             return array
         packed = self.tape.call(as_packed, array)
@@ -366,15 +437,15 @@ class Trace:
     def _run(self, graph: Graph, inputs: Sequence[Ref], final: bool) -> list[Ref]:
         if self.recorder:
             self.recorder.evaluated(graph, inputs, final)
-        plans = counts["plans"]
+        plans, self._is_placed = counts["plans"], True
         try:
-            prepared = program.prepare(graph)
+            prepared = program.prepare(graph, self.place.device)
         except MemoryError:
             raise
         except Exception as error:
             self.fault = error
             abandon(f"onepass failed to compile it ({type(error).__name__}: {error})")
-        if counts["plans"] > plans and self.loops.place and not self.strict:
+        if counts["plans"] > plans and self.loops.place and self.must_pay:
             self._plans[self.loops.place] += 1
             if self._plans[self.loops.place] > _MOST_PLANS_IN_ONE_PLACE:
                 abandon("each step of this loop needs a plan of its own, which takes longer than NumPy does")
@@ -387,13 +458,22 @@ class Trace:
             self._latest = (prepared.with_constants, prepared.constants), run
         else:
             run = self._latest[1]  # A loop's steps share one.
-        return self.tape.call_and_unpack(run, *inputs)
+        try:
+            return self.tape.call_and_unpack(run, *inputs)
+        except program.CheckFailed:
+            self.error = next((error for failure, error in self._errors.items() if self._has_failed(failure)), None)
+            raise
+
+    def _has_failed(self, check: Node) -> bool:
+        inputs = tuple([node for node in ancestry([check]) if type(node.kind) is Input])
+        run = program.prepare(Graph(inputs, (Result(check, ()),)), self.place.device).run
+        return bool(run(*[self._input(node).value for node in inputs])[0])
 
     def _spend(self, seconds: float) -> None:
         """Account for work that takes the place of NumPy's, and give up if it is clearly slower."""
         self.own_seconds += seconds
         allowed = 2 * self.numpy_seconds + _LIBRARY_SHARE * self.library_seconds + _SLACK_SECONDS
-        if not self.strict and self.own_seconds > allowed:
+        if self.must_pay and self.own_seconds > allowed:
             abandon("NumPy is expected to run it faster")
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onepass import options
-from onepass.frontend import errstate, protocol
+from onepass.frontend import errstate, foreign, protocol
 from onepass.frontend.departure import Departure
 from onepass.frontend.errors import Abandoned, Fallback, raising_line
 from onepass.frontend.membrane import Changes, Membrane
@@ -16,6 +16,7 @@ from onepass.frontend.recording import Recorder, Recording
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import Trace, active
 from onepass.ir.graph import SourceLine
+from onepass.runtime.device import GpuUnavailable
 from onepass.runtime.program import CheckFailed
 
 protocol.install()
@@ -27,6 +28,8 @@ class Failure(NamedTuple):
     fallback: Fallback
     is_error: bool
     """Whether an exception ended the trace. The plain function will probably raise one too."""
+    error: Exception | None = None
+    """What to raise in place of running the plain function."""
 
 
 def run(
@@ -47,36 +50,49 @@ def run(
             return tape.operand(None) if trace.recorder else departure.complete()
     except Abandoned:
         assert trace.fallback
-        return Failure(trace.fallback, is_error=False)
+        return Failure(trace.fallback, False, trace.error)
     except Exception as error:
         if trace.committed:
             raise
         if trace.fallback:
-            return Failure(trace.fallback, is_error=False)
+            return Failure(trace.fallback, False, trace.error)
         reason = f"tracing it raises {type(error).__name__}: {error}"
         if isinstance(error, CheckFailed):
-            reason = "an index or an exponent is out of range, or a table is out of order"
-        return Failure(Fallback(reason, raising_line(error) or trace.definition), is_error=True)
+            reason = "an index or an exponent is out of range, a table is out of order, or a count is wrong"
+        return Failure(Fallback(reason, raising_line(error) or trace.definition), True, trace.error)
     finally:
         if not trace.committed:
             tape.undo()
         active.reset(token)
 
 
+def may_have_assumed_wrongly(trace: Trace, outcome: Ref | Failure) -> bool:
+    return isinstance(outcome, Failure) and outcome.is_error and trace.tape.has_assumptions
+
+
 def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
     """What a strict call would do. Nothing outside changes, and the plain function never runs."""
+    if foreign.has_foreign_arrays(args, kwargs):
+        found: Recording = foreign.call_with_cupy(lambda *args, **kwargs: record(function, args, kwargs), args, kwargs)
+        return found
     where = definition(function)
     if not errstate.is_quiet():
         return Recording([], 0, 0, Fallback(LOUD_ERRSTATE, where))
-    recorder = Recorder(where)
-    trace = Trace(where, strict=True, recorder=recorder)
+    trace = Trace(where, strict=True, recorder=Recorder(where))
     outcome = run(trace, function, args, kwargs)
+    if may_have_assumed_wrongly(trace, outcome):
+        trace = trace.anew(may_assume=False)
+        outcome = run(trace, function, args, kwargs)
+    recorder = trace.recorder
+    assert recorder
     if trace.fault:
         raise trace.fault
+    if isinstance(trace.error, GpuUnavailable):
+        raise trace.error
     if isinstance(outcome, Failure):
         return Recording([], 0, 0, outcome.fallback)
     temporary_bytes, numpy_bytes = sum(recorder.temporaries.values()), trace.numpy_bytes + trace.library_bytes
-    return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, tuple(recorder.refusals))
+    return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, tuple(recorder.refusals), trace.place.device)
 
 
 def definition(function: Any) -> SourceLine:

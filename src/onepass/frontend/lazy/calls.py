@@ -17,6 +17,7 @@ from onepass.frontend.errors import Abandoned
 from onepass.frontend.lazy.handle import LazyArray, adopted, evaluate, lazy
 from onepass.frontend.lazy.stream import stream
 from onepass.frontend.memory import is_traceable
+from onepass.frontend.selection import resolve, selections_in
 
 Function = Callable[..., Any]
 
@@ -29,6 +30,7 @@ def perform(traced: Function | None, plain: Function, args: Sequence[Any], kwarg
         with suppress(Abandoned, Exception), stream.entered():
             positional, named = replace_leaves([args, kwargs], lambda x: x.traced if type(x) is LazyArray else x)
             result = traced(*positional, **named)
+            resolve(list(selections_in(result)))  # A handle must know its shape.
             return replace_leaves(result, lambda x: _handle(x, operands) if type(x) is Lazy else x)
     result = call_plainly(plain, args, kwargs)
     if any(x.dtype.hasobject for x in operands.values()) and getattr(result, "dtype", None) != np.object_:

@@ -1,11 +1,10 @@
 """The one trace that all lazy arrays of a process belong to, and when it evaluates what nobody has read."""
 
-import math
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -68,7 +67,7 @@ class Stream(Trace):
             elif self._review_site is None:
                 self._review_site = site
 
-    def check(self, failure: Node) -> None:
+    def check(self, failure: Node, error: Exception | None = None) -> None:
         """Settled at once, since the error belongs to this operation, whether or not its result is ever read."""
         outcome = self.allocate(failure, ())
         # The rule that is under way may hold any input, so none may be updated in place.
@@ -97,15 +96,6 @@ class Stream(Trace):
 
         if arrays:
             self.store(self._readers(is_written))
-
-    def _readers(self, is_source: Callable[[Node], bool], most_bytes: float = math.inf) -> list[Memory]:
-        """The pending memories, up to a size, whose values depend on a source."""
-        live = self._live()
-        reached: set[Node] = set()
-        for node in ancestry(live.values()):
-            if not reached.isdisjoint(node.inputs) or is_source(node):
-                reached.add(node)
-        return [memory for memory, value in live.items() if value in reached and value.nbytes <= most_bytes]
 
     def _cut_chains(self) -> None:
         """Evaluate the long chains, with what branches off them: a loop's history would repeat all its work."""

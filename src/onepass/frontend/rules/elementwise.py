@@ -125,7 +125,8 @@ def _power(spelling: Callable[..., Any], operands: Sequence[Any], nodes: Sequenc
     dtype = base.dtype
     if isinstance(given_exponent, Lazy):
         if dtype.kind == "i":
-            check_none(apply("less", exponent, build.literal(0, dtype)))
+            error = ValueError("Integers to negative integer powers are not allowed.")
+            check_none(apply("less", exponent, build.literal(0, dtype)), error)
         return apply("power", base, exponent)
     if dtype.kind in "biu" and given_exponent < 0:
         raise ValueError("Integers to negative integer powers are not allowed.")
@@ -182,7 +183,6 @@ def conjugate(x: Lazy) -> Lazy:
     return ufunc_of(np.conjugate, x) if x.dtype.kind == "c" else x
 
 
-@rule(np.where)
 def where(condition: Any, x: Any, y: Any, /) -> Lazy:
     test, a, b = operands = operand(condition), operand(x), operand(y)
     dtype = common_dtype(a, b)

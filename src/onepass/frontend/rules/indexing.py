@@ -1,6 +1,5 @@
-"""Subscripts. Basic ones are views, integer arrays are gathers, and a scalar assigned under a mask is a select."""
+"""Subscripts. Basic ones are views, and integer arrays are gathers."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,32 +13,28 @@ from onepass.frontend.dispatch import rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
 from onepass.frontend.rules.shaping import EVERYTHING, flatten
-from onepass.frontend.rules.terms import BOOL, INT64, UINT64, apply, check_none, choose
+from onepass.frontend.rules.terms import INT64, UINT64, apply, check_none
 from onepass.frontend.windows import c_order, integer
 from onepass.ir import build
 from onepass.ir.nodes import Node
 
 
-@rule(operator.getitem)
 def getitem(array: Any, key: Any) -> Lazy:
-    x, items = traced(array), _items(key)
+    x, items = traced(array), items_of(key)
     if arrays := [item for item in items if type(item) is Lazy]:
         if not all(index.is_scalar for index in arrays) or _picks_element(x, items):
             return _gather(x, items)
         items = [integer(item) if type(item) is Lazy else item for item in items]  # The result is a view.
-    part = Lazy(x.memory, x.window.indexed(_spelled_out(items, x.ndim)))
+    part = Lazy(x.memory, x.window.indexed(spelled_out(items, x.ndim)))
     return computed(read_value(part), ()) if _picks_element(x, items) else part
 
 
-@rule(operator.setitem)
 def setitem(array: Any, key: Any, value: Any) -> None:
     x = traced(array)
-    if type(key) is Lazy and key.dtype == BOOL and key.shape:
-        return _assign_under_mask(x, key, value)
-    items = _items(key)
+    items = items_of(key)
     if any(type(item) is Lazy for item in items):
-        raise Declined("assignment through an index array is not compiled")
-    target = Lazy(x.memory, x.window.indexed(_spelled_out(items, x.ndim)))
+        raise Declined("this key is not compiled")
+    target = Lazy(x.memory, x.window.indexed(spelled_out(items, x.ndim)))
     if type(value) is Lazy and value.memory is x.memory and value.window == target.window:
         return ensure_writeable(target)  # The last step of x[key] += y.
     part = assigned(value, x.dtype)
@@ -48,15 +43,6 @@ def setitem(array: Any, key: Any, value: Any) -> None:
             raise Declined("the value has more dimensions than its place")
         part = values.reshape(part, part.shape[len(surplus) :])
     return write(target, part)
-
-
-def _assign_under_mask(x: Lazy, mask: Lazy, value: Any) -> None:
-    if mask.shape != x.shape[: mask.ndim]:
-        raise IndexError("boolean index did not match indexed array")
-    part = assigned(value, x.dtype)
-    if part.shape:
-        raise Declined("only a scalar is assigned under a mask in a kernel")
-    write(x, choose(build.reshape(read(mask), mask.shape + (1,) * (x.ndim - mask.ndim)), part, read_value(x)))
 
 
 @rule(np.take, np.ndarray.take, keeps_subclass=True)
@@ -82,7 +68,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any) -> Lazy:
     return _gather(x, key)
 
 
-def _items(key: Any) -> list[Any]:
+def items_of(key: Any) -> list[Any]:
     """Each is None, Ellipsis, a slice, an int, or a lazy array of integers."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
@@ -91,7 +77,7 @@ def _items(key: Any) -> list[Any]:
         elif not (item is None or item is ... or type(item) in (int, slice)):
             item = as_array(item)
             if item.dtype.kind not in "iu":
-                raise Declined("selection by a mask is not compiled")
+                raise Declined("this use of a mask is not compiled")
         items.append(item)
     return items
 
@@ -100,7 +86,7 @@ def _picks_element(x: Lazy, items: Sequence[Any]) -> bool:
     return len(items) == x.ndim and all(type(item) is int or (type(item) is Lazy and not item.shape) for item in items)
 
 
-def _spelled_out(items: Sequence[Any], rank: int) -> list[Any]:
+def spelled_out(items: Sequence[Any], rank: int) -> list[Any]:
     """The key without Ellipsis, and with an item for every dimension."""
     gaps = [place for place, item in enumerate(items) if item is ...]
     missing = rank - sum([item is not None for item in items]) + len(gaps)
@@ -111,13 +97,13 @@ def _spelled_out(items: Sequence[Any], rank: int) -> list[Any]:
 
 
 def _gather(x: Lazy, items: Sequence[Any]) -> Lazy:
-    key = _spelled_out(items, x.ndim)
+    key = spelled_out(items, x.ndim)
     window = x.window.indexed([EVERYTHING if type(item) is Lazy else item for item in key])
     dimensions = [item for item in key if type(item) is not int]
     indices = {dimension: item for dimension, item in enumerate(dimensions) if type(item) is Lazy}
     others = [dimension for dimension in range(len(dimensions)) if dimension not in indices]
     source = read_value(Lazy(x.memory, window.transposed([*indices, *others])))
-    positions = [_in_range(read(index), extent) for index, extent in zip(indices.values(), source.shape, strict=False)]
+    positions = [in_range(read(index), extent) for index, extent in zip(indices.values(), source.shape, strict=False)]
     value = values.each(lambda node: build.gather(node, *positions), source)
 
     # NumPy leaves the indices' dimensions in their place if they are all next to each other, counting integers.
@@ -138,13 +124,14 @@ def _gather(x: Lazy, items: Sequence[Any]) -> Lazy:
     return fresh(value, layouts.ask(_subscript, [x.window, *(index.window for index in indices.values())], sketch))
 
 
-def _in_range(index: Node, extent: int) -> Node:
+def in_range(index: Node, extent: int) -> Node:
     """The index counted from the start, with a check that it is inside."""
     size, position = build.const(np.int64(extent)), build.cast(index, INT64)
     if index.dtype.kind == "i" or index.dtype == UINT64:
         negative = apply("less", position, build.literal(0, INT64))
         position = apply("where", negative, apply("add", position, size), position)
-    check_none(apply("greater_equal", build.cast(position, UINT64), build.cast(size, UINT64)))
+    outside = apply("greater_equal", build.cast(position, UINT64), build.cast(size, UINT64))
+    check_none(outside, IndexError(f"an index is out of bounds for an axis with size {extent}"))
     return position
 
 

@@ -24,11 +24,11 @@ _MOST_KNOTS = 1024
 """NumPy's interp starts each search from the last one's answer. With more, that wins when the keys are in order."""
 
 
-def _at(table: Node, index: Any) -> Any:
+def entry(table: Node, index: Any) -> Any:
     return Term(build.gather(table, index.node))
 
 
-def _integer(number: int) -> Any:
+def integer_term(number: int) -> Any:
     return Term(build.const(np.int64(number)))
 
 
@@ -45,11 +45,17 @@ def _last_passing(table: Node, passes: Callable[[Any], Any]) -> Any:
     # In a table that is out of order, or has a NaN, the answer would depend on the way that NumPy searches.
     earlier, later = (build.select(table, [range(start, start + left - 1)]) for start in (0, 1))
     check_none(apply("logical_not", apply("less_equal", earlier, later)))
-    index = _integer(0)
+    index = integer_term(0)
     for _ in range(math.ceil((left - 1).bit_length() / _STEPS_AT_A_TIME) * _STEPS_AT_A_TIME):
-        probe = index + _integer(left // 2)
-        index, left = where(passes(_at(table, probe)), probe, index), left - left // 2
+        probe = index + integer_term(left // 2)
+        index, left = where(passes(entry(table, probe)), probe, index), left - left // 2
     return index
+
+
+def count_passing(table: Node, passes: Callable[[Any], Any]) -> Any:
+    """The length of the prefix that passes."""
+    index = _last_passing(table, passes)
+    return where(passes(entry(table, index)), index + 1, index)
 
 
 @rule(np.searchsorted, np.ndarray.searchsorted, keeps_subclass=True)
@@ -63,8 +69,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Lazy:
     def precedes(entry: Any) -> Any:
         return ~(entry >= key if side == "left" else entry > key)  # Every number precedes a NaN.
 
-    index = _last_passing(table, precedes)
-    return computed(where(precedes(_at(table, index)), index + 1, index).node, c_order(keys.ndim))
+    return computed(count_passing(table, precedes).node, c_order(keys.ndim))
 
 
 @rule(np.interp, keeps_subclass=True)
@@ -75,20 +80,20 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Laz
         raise ValueError("fp and xp are not of the same length")
     if knots.size > _MOST_KNOTS:
         raise Declined(f"there are more than {_MOST_KNOTS} knots")
-    first, last = _integer(0), _integer(knots.size - 1)
+    first, last = integer_term(0), integer_term(knots.size - 1)
     below, above = (
-        _at(heights, end) if given is None else Term(node_of(as_array(given), DOUBLE))
+        entry(heights, end) if given is None else Term(node_of(as_array(given), DOUBLE))
         for given, end in ((left, first), (right, last))
     )
     if below.node.shape or above.node.shape:
         raise Declined("left and right are not scalars")
     index = _last_passing(knots, lambda knot: knot <= key)
-    x0, x1, y0, y1 = (_at(table, place) for table in (knots, heights) for place in (index, index + 1))
+    x0, x1, y0, y1 = (entry(table, place) for table in (knots, heights) for place in (index, index + 1))
     slope = (y1 - y0) / (x1 - x0)
     # With an infinite height, the line may be defined from only one of its ends.
     forward, backward = slope * (key - x0) + y0, slope * (key - x1) + y1
     y = where(forward == forward, forward, where((backward != backward) & (y0 == y1), y0, backward))
-    y = where(key < _at(knots, first), below, where(key > _at(knots, last), above, where(key == x0, y0, y)))
+    y = where(key < entry(knots, first), below, where(key > entry(knots, last), above, where(key == x0, y0, y)))
     return computed(where(key == key, y, key).node, c_order(keys.ndim))
 
 

@@ -24,7 +24,7 @@ from onepass.ir.operators import OPERATORS
 
 _ABSENT: Any = object()
 _LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
-_COMBINERS = {
+COMBINERS = {
     **{name: name for name in ("add", "multiply", "maximum", "minimum", "fmax", "fmin", *_LOGICAL.values())},
     **_LOGICAL,
 }
@@ -40,12 +40,12 @@ def reduce(
     initial: Any = _ABSENT,
     where: Any = True,
 ) -> Lazy:
-    name = _COMBINERS.get(ufunc.__name__)
+    name = COMBINERS.get(ufunc.__name__)
     if name is None or getattr(np, ufunc.__name__) is not ufunc or initial is None:
         raise Declined(f"this reduction by {ufunc.__name__} is not compiled")
     x = as_array(array)
     value, axes, windows = read_value(x), _axes(x, axis), [x.window]
-    result = compiled(_accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype)))
+    result = compiled(accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype)))
     wide = SINGLE if is_storage_only(result) else result
     # ml_dtypes rounds each partial result to bfloat16, so its sums depend on their order far more than by rounding.
     kinds = {"add": "biufc", "multiply": "biuf"}.get(name) or OPERATORS[name].kinds + "V"
@@ -70,7 +70,7 @@ def reduce(
     keep = _flag(keepdims)
     value = values.reshape(values.cast(value, result), _reduced_shape(x.shape, axes, keep))
     order = c_order(len(value.shape)) if len(value.shape) < 2 else layouts.ask(_sum, windows, axes, keep)
-    return _deliver(value, order, out)
+    return deliver(value, order, out)
 
 
 @lru_cache(maxsize=512)
@@ -119,7 +119,7 @@ def _position_of(name: str) -> Rule:
         index = build.broadcast(build.reshape(index, along), x.shape)
         first = build.reduce(combiners.first_extreme(name, value.dtype, index.dtype), [value, index], axes, field=1)
         shape = _reduced_shape(x.shape, axes, _flag(keepdims))
-        return _deliver(build.reshape(build.cast(first, INT64), shape), c_order(len(shape)), out)
+        return deliver(build.reshape(build.cast(first, INT64), shape), c_order(len(shape)), out)
 
     return position
 
@@ -142,7 +142,7 @@ def mean(
     result = _inexact(x, dtype)
     total = reduce(np.add, x, axis, SINGLE if dtype is None and result == HALF else result, None, keepdims, where=where)
     average = divided(total, _count(x, axis, keepdims, where), result if total.is_scalar else total.dtype)
-    return _deliver(values.cast(read_value(average), result), average.memory.order, out)
+    return deliver(values.cast(read_value(average), result), average.memory.order, out)
 
 
 @rule(np.var, np.ndarray.var)
@@ -173,7 +173,7 @@ def var(
     variance = divided(
         reduce(np.add, squared_modulus(deviation), axis, result, None, keepdims, where=where), freedom, result
     )
-    return variance if out is None else _deliver(read(variance), variance.memory.order, out)
+    return variance if out is None else deliver(read(variance), variance.memory.order, out)
 
 
 @rule(np.std, np.ndarray.std)
@@ -227,7 +227,7 @@ def _reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape
 
 
 @lru_cache(maxsize=512)
-def _accumulator(ufunc: np.ufunc, operand: DType, requested: DType | None) -> DType:
+def accumulator(ufunc: np.ufunc, operand: DType, requested: DType | None) -> DType:
     dtype: DType = ufunc.reduce(np.zeros(1, operand), dtype=requested, keepdims=True).dtype
     return dtype
 
@@ -237,7 +237,7 @@ def _sum(operands: list[NDArray[Any]], axes: tuple[int, ...], keepdims: bool) ->
     return reduction(operands[0], axes, keepdims=keepdims, where=operands[1].astype(bool) if operands[1:] else True)
 
 
-def _deliver(value: Value, order: Order, out: Any) -> Lazy:
+def deliver(value: Value, order: Order, out: Any) -> Lazy:
     if out is None:
         return computed(value, order)
     target = traced(out[0] if type(out) is tuple else out)

@@ -31,7 +31,7 @@ def _without_nan(x: Any, replacement: float) -> Any:
     return copy
 
 
-def _total_skipping_nan(total: Callable[..., Any], identity: int) -> Rule:
+def total_skipping_nan(total: Callable[..., Any], identity: int) -> Rule:
     def skipping(a: Any, *args: Any, **kwargs: Any) -> Any:
         return total(_without_nan(_numbers(a), identity), *args, **kwargs)
 
@@ -55,8 +55,8 @@ def _position_skipping_nan(position: Callable[..., Any], identity: float) -> Rul
     return skipping
 
 
-rule(np.nansum, keeps_subclass=True)(_total_skipping_nan(np.sum, 0))
-rule(np.nanprod, keeps_subclass=True)(_total_skipping_nan(np.prod, 1))
+rule(np.nansum, keeps_subclass=True)(total_skipping_nan(np.sum, 0))
+rule(np.nanprod, keeps_subclass=True)(total_skipping_nan(np.prod, 1))
 rule(np.nanmax, keeps_subclass=True)(_extreme_skipping_nan(np.fmax))
 rule(np.nanmin, keeps_subclass=True)(_extreme_skipping_nan(np.fmin))
 rule(np.nanargmax, keeps_subclass=True)(_position_skipping_nan(np.argmax, -np.inf))

@@ -46,11 +46,25 @@ def choose(condition: Node, chosen: Value, otherwise: Value) -> Value:
     return values.each(lambda a, b: apply("where", condition, a, b), chosen, otherwise)
 
 
-def check_none(failures: Node) -> None:
-    """If any of these is true, the plain function runs instead."""
+def check_none(failures: Node, error: Exception | None = None) -> None:
+    """If any of these is true, the plain function runs instead. On a GPU, `error` is raised if there is one."""
     if failures.shape:
         failures = build.reduce(combiners.of_ufunc("bitwise_or", BOOL), [failures], range(len(failures.shape)))
-    active.get().check(failures)
+    active.get().check(failures, error)
+
+
+def assume_none(failures: Node) -> bool:
+    """Bet that none of these is true, unless the function has lost a bet. If one is, it is traced again."""
+    trace = active.get()
+    if trace.may_assume:
+        trace.tape.has_assumptions = True
+        check_none(failures)
+    return trace.may_assume
+
+
+def count_scalar_loop(elements: int, instructions: int) -> None:
+    """For the estimate of NumPy's time, where it does not use vector instructions."""
+    active.get().instructions += elements * instructions
 
 
 class Term(NDArrayOperatorsMixin):

@@ -1,0 +1,220 @@
+"""Writes through index arrays: assignment, in which the last value wins, and `ufunc.at`, in which all count.
+
+A rule that takes `kept` leaves out the places at which that mask is false. That is how it serves filtered arrays.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import NDArray
+
+from onepass.frontend import layouts
+from onepass.frontend.array import Lazy, ensure_writeable, fresh, read, write
+from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.errors import Declined
+from onepass.frontend.operands import as_array, assigned, node_of, operand, traced
+from onepass.frontend.rules.indexing import in_range, items_of, spelled_out
+from onepass.frontend.rules.reductions import accumulator
+from onepass.frontend.rules.scans import combiner_for
+from onepass.frontend.rules.shaping import EVERYTHING
+from onepass.frontend.rules.terms import DOUBLE, INT32, INT64, SINGLE, Term, apply, assume_none, count_scalar_loop
+from onepass.frontend.trace import active
+from onepass.frontend.values import real_only
+from onepass.frontend.windows import integer
+from onepass.ir import build, combiners
+from onepass.ir.nodes import Combiner, DType, Node, Shape
+
+_NUMPY_INSTRUCTIONS = 24  # For each value.
+
+
+def assign(x: Lazy, key: Any, value: Any, kept: Lazy | None = None) -> None:
+    """x[key] = value"""
+    items, source = items_of(key), operand(value) if type(value) is np.ndarray else value
+    arrays = _prepare(x, [*items, source])
+    has_block = any(index.ndim > 1 for index in items if type(index) is Lazy)
+    if has_block and getattr(source, "ndim", 0) and not all(map(_is_row_major, arrays)):
+        raise Declined("which value wins would depend on the order in which NumPy visits these arrays")
+    part = real_only(assigned(source, x.dtype))
+    _update(x, items, part, combiners.assignment(part.dtype), kept)
+
+
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /, *, kept: Lazy | None = None) -> None:
+    x, items, terms = traced(a), items_of(indices), as_array(b)
+    _prepare(x, [*items, terms])
+    combiner = combiner_for(np.add if ufunc is np.subtract and x.dtype.kind != "b" else ufunc, x.dtype)
+    if not _can_narrow(combiner.name, terms.dtype, x.dtype, b):
+        raise Declined(f"NumPy combines {x.dtype} and {terms.dtype} in a wider dtype")
+    part = node_of(terms, x.dtype)
+    _update(x, items, apply("negative", part) if ufunc is np.subtract else part, combiner, kept)
+
+
+@lru_cache(maxsize=512)
+def at_rule_for(ufunc: np.ufunc) -> Rule:
+    return partial(at, ufunc)
+
+
+@rule(np.put, np.ndarray.put)
+def put(a: Any, indices: Any, v: Any, /) -> None:
+    x, index, source = traced(a), as_array(indices), as_array(v)
+    _prepare(x, [index, source])
+    window = x.window.reshaped((x.size,)) if x.ndim != 1 and x.size else x.window
+    if window is None or index.dtype.kind not in "iu" or not np.can_cast(index.dtype, INT64):
+        raise Declined("put is not compiled for these arrays")
+    if source.size not in (1, index.size) or (type(v) is Lazy and not np.can_cast(source.dtype, x.dtype)):
+        raise Declined("put is not compiled for these values")
+    part = real_only(assigned(v, x.dtype))
+    part = build.reshape(part, index.shape if source.size > 1 else ())
+    _update(Lazy(x.memory, window), [index], part, combiners.assignment(part.dtype), None)
+
+
+@rule(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    x, index = traced(arr), traced(indices)
+    if axis is None or index.ndim != x.ndim or index.dtype.kind not in "iu":
+        raise Declined("these indices are not compiled")
+    _prepare(x, [index, values])
+    dimension = normalize_axis_index(integer(axis), x.ndim)
+    shape = (*x.shape[:dimension], index.shape[dimension], *x.shape[dimension + 1 :])
+    part = real_only(assigned(values, x.dtype))
+    if np.broadcast_shapes(shape, index.shape, part.shape) != shape:
+        raise Declined("the indices or values are larger than the array along another axis")
+    place, combiner = in_range(read(index), x.shape[dimension]), combiners.assignment(part.dtype)
+    _commit(x, math.prod(shape), lambda bins: build.scatter(combiner, [bins], [place], [part], dimension))
+
+
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Lazy:
+    x, index = traced(array), as_array(indices)
+    if not x.shape or index.ndim != 1 or index.dtype.kind not in "iu" or not np.can_cast(index.dtype, INT64):
+        raise Declined("these indices are not compiled")
+    dimension = normalize_axis_index(integer(axis), x.ndim)
+    result = accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
+    # NumPy sums each segment pairwise, with less error than a sum in order has in the same dtype.
+    wide = DOUBLE if ufunc is np.add and result == SINGLE else result
+    combiner, extent, count = combiner_for(ufunc, wide), x.shape[dimension], index.size
+    terms, starts = build.cast(node_of(x, result), wide), Term(node_of(index, INT64))
+    end = build.broadcast(build.const(np.int64(extent)), (1,))
+    stops = Term(build.select(build.concatenate([starts.node, end], 0), [range(1, count + 1)]))
+    in_order = assume_none(((starts < 0) | (starts > stops) | (starts >= Term(end))).node)
+    if not in_order:
+        raise Declined("the indices do not increase")
+
+    def along(vector: Node) -> Node:
+        return build.reshape(vector, (vector.size, *[1] * (x.ndim - dimension - 1)))
+
+    shape = (*x.shape[:dimension], count, *x.shape[dimension + 1 :])
+    bins = build.broadcast(combiner.identity[0], shape)
+    totals = build.scatter(combiner, [bins], [along(_segments(starts.node, extent))], [terms], dimension)
+    order = [dimension, *(d for d in range(x.ndim) if d != dimension)]
+    firsts = build.transpose(build.gather(build.transpose(terms, order), starts.node), np.argsort(order).tolist())
+    value = build.cast(apply("where", along((starts == stops).node), firsts, totals), result)
+    return fresh(value, layouts.ask(_reduceat, [x.window], dimension, min(count, 2)))
+
+
+@lru_cache(maxsize=512)
+def reduceat_rule_for(ufunc: np.ufunc) -> Rule:
+    return partial(reduceat, ufunc)
+
+
+def positions(indices: Sequence[Node], extents: Shape, kept: Node | None = None) -> tuple[list[Node], Shape]:
+    """Checked indices that count from the start, broadcast together and flattened, and the shape that they had."""
+    block = build.common_shape(indices)
+    if kept is not None:
+        indices = [apply("where", kept, index, build.literal(0, index.dtype)) for index in indices]
+    places = [in_range(index, extent) for index, extent in zip(indices, extents, strict=False)]
+    if kept is not None:
+        places[0] = apply("where", kept, places[0], build.literal(-1, INT64))
+    return [build.reshape(build.broadcast(place, block), (math.prod(block),)) for place in places], block
+
+
+def scattered(
+    combiner: Combiner,
+    bins: Sequence[Node],
+    places: tuple[list[Node], Shape],
+    parts: Sequence[Node],
+    dimension: int = 0,
+) -> list[Node]:
+    """Each field of the bins, after the parts have gone to these `positions`."""
+    vectors, block = places
+    before, after = bins[0].shape[:dimension], bins[0].shape[dimension + len(vectors) :]
+    shape = (*before, *block, *after)
+    if np.broadcast_shapes(shape, *[part.shape for part in parts]) != shape:
+        raise Declined("the values do not broadcast to the places")
+    flat = [build.reshape(build.broadcast(part, shape), (*before, vectors[0].size, *after)) for part in parts]
+    indices = [build.reshape(vector, (vector.size, *[1] * len(after))) for vector in vectors]
+    return [build.scatter(combiner, bins, indices, flat, dimension, field) for field in range(len(bins))]
+
+
+def _update(x: Lazy, items: Sequence[Any], part: Node, combiner: Combiner, kept: Lazy | None) -> None:
+    """As in NumPy, an integer among index arrays is one of them."""
+    key = spelled_out(items, x.ndim)
+    indexed = [place for place, item in enumerate(key) if type(item) in (int, Lazy)]
+    if not indexed:
+        raise Declined("there is no index array")
+    indices = [read(key[place]) if type(key[place]) is Lazy else node_of(key[place], INT64) for place in indexed]
+    window, dimension = x.window, indexed[0]
+    if any(item is None or (type(item) is slice and item != EVERYTHING) for item in key):
+        window = window.indexed([EVERYTHING if place in indexed else item for place, item in enumerate(key)])
+    written = [place for place, item in enumerate(items) if type(item) in (int, Lazy)]
+    if written[-1] - written[0] >= len(written):  # Indices that are apart put their dimensions first.
+        window, dimension = window.transposed([*indexed, *(d for d in range(len(key)) if d not in indexed)]), 0
+    extents = window.shape[dimension : dimension + len(indices)]
+    target = Lazy(x.memory, window)
+    if not target.size:
+        raise Declined("an operand is empty")
+    places = positions(indices, extents, None if kept is None else read(kept))
+    count = math.prod(places[1]) * target.size // math.prod(extents)
+    _commit(target, count, lambda bins: scattered(combiner, [bins], places, [part], dimension)[0])
+
+
+def _commit(x: Lazy, count: int, scatter: Callable[[Node], Node]) -> None:
+    ensure_writeable(x)
+    trace = active.get()
+    numpy_bytes = trace.numpy_bytes
+    write(x, scatter(read(x)))
+    trace.numpy_bytes = numpy_bytes + 2 * count * x.itemsize  # NumPy touches only the places.
+    count_scalar_loop(count, _NUMPY_INSTRUCTIONS)
+    trace.settle_patch(x.memory, only_in_place=True)
+
+
+def _prepare(x: Lazy, operands: Sequence[Any]) -> list[Lazy]:
+    """Gives the arrays among the operands. It may evaluate, so it comes before any node is read."""
+    arrays = [item for item in operands if type(item) is Lazy]
+    if any(array.memory is x.memory for array in arrays):
+        raise Declined("the indices or values lie in the array that is written")
+    active.get().settle_patch(x.memory, only_in_place=False)
+    return arrays
+
+
+def _is_row_major(x: Lazy) -> bool:
+    steps = [abs(stride) for extent, stride in zip(x.shape, x.window.strides, strict=True) if extent > 1 and stride]
+    return steps == sorted(steps, reverse=True)
+
+
+def _can_narrow(name: str, given: DType, dtype: DType, value: Any) -> bool:
+    """Whether casting the values first gives the same as casting after each step, up to the rounding of a sum."""
+    if np.can_cast(given, dtype):
+        return True
+    if dtype.kind == "f":
+        return given.kind in "iuf" and name != "multiply"
+    if dtype.kind == "b" or np.promote_types(given, dtype).kind not in "iu":
+        return False
+    fits = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    return fits or name in ("add", "multiply") or name.startswith("bitwise")
+
+
+def _segments(starts: Node, extent: int) -> Node:
+    """For each position, the last of the segments that start at or before it, or -1."""
+    dtype = INT32 if starts.size < 2**31 else INT64
+    unmarked = build.broadcast(build.literal(-1, dtype), (extent,))
+    marks = build.scatter(
+        combiners.assignment(dtype), [unmarked], [starts], [build.cast(build.iota(starts.size), dtype)]
+    )
+    return build.cast(build.scan(combiners.of_ufunc("maximum", dtype), [marks], 0), INT64)
+
+
+def _reduceat(operands: list[NDArray[Any]], dimension: int, count: int) -> Any:
+    return np.add.reduceat(operands[0], [0] * count, dimension)
