@@ -59,7 +59,7 @@ def test_scalar_messages_and_a_total_over_vertices(rank, src, dst):
     return new, np.abs(new - rank).sum()
 
 
-@fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=2, temporary_bytes=8 * 20 * VERTICES, refusal="")
+@fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=2, temporary_bytes=8 * 20 * VERTICES, refusal="needs the whole")
 def test_two_hops_store_only_what_crosses(h, src, dst):
     return total(np.tanh(total(h[src], dst))[src], dst)
 

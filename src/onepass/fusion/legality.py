@@ -217,7 +217,10 @@ def _unfinished(producer: Stage, consumer: Stage, context: Context) -> Refusal:
 
 
 def _out_of_step(producer: Stage, consumer: Stage, context: Context) -> Refusal:
-    if producer.combiner:
-        return _unfinished(producer, consumer, context)
+    is_gathered = any(
+        read.node is producer.node and not context.layouts.address(read).is_affine for read in consumer.reads
+    )
+    if producer.combiner or is_gathered:
+        return context.refuse(consumer.node, f"this needs the whole {context.name(producer.node)} first")
     name = context.name(producer.node)
     return context.refuse(consumer.node, f"this reads the {name} at other positions, and it is too costly to repeat")

@@ -54,6 +54,11 @@ class Element(NamedTuple):
     node: Node
     position: Position
 
+    @staticmethod
+    def of(lookup: Lookup) -> Element:
+        assert isinstance(lookup.table, Node)
+        return Element(lookup.table, lookup.position)
+
     def operands(self) -> tuple[Element, ...]:
         """The elements that this is computed from. The last one of a view or a gather is its value."""
         node, position = self

@@ -18,7 +18,7 @@ class Elements:
         self._values: dict[Element, Tile] = {}
 
     def lookup(self, atom: Lookup) -> Tile:
-        return self._values[Element(atom.table, atom.position)]  # type: ignore[arg-type]
+        return self._values[Element.of(atom)]
 
     def compute(self, element: Element, stage: Stage, space: Space) -> Tile:
         pending = [element]  # A chain of operations may be longer than Python's stack.

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
 from onepass.fusion.stage import Element, Stage, ragged_bounds
-from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, substitute
-from onepass.ir.nodes import Combiner, Combining, Const, Input, Literal, Map, Node, View
+from onepass.ir.index import Axis
+from onepass.ir.nodes import Combiner, Combining, Node
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS, identity
 from onepass.lower.elements import Elements
+from onepass.lower.prefetch import gathered_ahead
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
 from onepass.lower.space import Space
@@ -157,7 +158,8 @@ class PhaseWriter:
         writer, space = self.writer, self.space
         if not (sums := [member for member in members if member.sums_in_blocks and member.stage in sweep.body]):
             with space.loop(sweep.axis, self._ragged_range(sweep.axis)):
-                self._prefetch(sweep)
+                if self.schedule.prefetch and sweep.axis not in space.tile_axis:
+                    self._prefetch(sweep)
                 self._write_body(sweep.body, depth + 1)
             return
         (start, stop), length = space.range(sweep.axis), BLOCK_STEPS * self.schedule.step(sweep.axis)
@@ -177,21 +179,9 @@ class PhaseWriter:
         return start, stop
 
     def _prefetch(self, sweep: Sweep) -> None:
-        """Ask for the rows that a later step will gather, which no hardware can foresee."""
-        if not self.schedule.prefetch or sweep.axis in self.space.tile_axis:
-            return
-        later = {sweep.axis: Index.of(sweep.axis) + self.schedule.prefetch}
-        for stage, inner in placed(sweep.body):
-            for node, position in stage.reads:
-                lookup = position[0].atom if position else None
-                if not isinstance(lookup, Lookup) or axes_in(position[:1]) - {sweep.axis.row} != {sweep.axis}:
-                    continue
-                if not all(index.is_affine for index in position[1:]) or not _is_plain_index(lookup, stage):
-                    continue
-                row = substitute(position, later | {deeper.axis: ZERO for deeper in inner})
-                self.compute(Element(lookup.table, substitute(lookup.position, later)), stage.substitute(later))  # type: ignore[arg-type]
-                address = self.space.address(node, self.layouts.address(Element(node, row)))
-                self.writer.add(ssa.Prefetch(address, node.dtype))
+        for stage, index, row in gathered_ahead(sweep, self.schedule.prefetch):
+            self.compute(index, stage)
+            self.writer.add(ssa.Prefetch(self.space.address(row.node, self.layouts.address(row))))
 
     def _read(self, element: Element) -> Tile:
         node, space = element.node, self.space
@@ -239,15 +229,3 @@ def _without_sweeps(body: Body, axes: frozenset[Axis]) -> Iterator[Sweep | Stage
             yield from _without_sweeps(item.body, axes)
         else:
             yield Sweep(item.axis, tuple(_without_sweeps(item.body, axes)))
-
-
-def _is_plain_index(lookup: Lookup, stage: Stage) -> bool:
-    """Whether it comes from inputs by maps and views, and so can be computed for any step."""
-    pending = [Element(lookup.table, lookup.position)]  # type: ignore[arg-type]
-    for element in pending:
-        if not isinstance(element.node.kind, Map | View | Input | Const | Literal) or len(pending) > 32:
-            return False
-        if element not in stage.steps and not isinstance(element.node.kind, Input):
-            return False
-        pending += stage.steps.get(element, ())
-    return True

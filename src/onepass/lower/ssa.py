@@ -125,7 +125,6 @@ class Prefetch:
     """A hint that this will be loaded soon. The address may lie anywhere."""
 
     address: Address
-    dtype: DType
 
 
 @dataclass(frozen=True, slots=True)

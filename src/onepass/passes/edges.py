@@ -37,12 +37,22 @@ class Grouping:
     """The number that each edge had."""
     indices: dict[Node, Node] = field(default_factory=dict)
     """For an index of the edges, the input that has it in the new order."""
-    pieces: tuple[Node, Node, Node] | None = None
+    pieces: tuple[Node, ...] = ()
     """If rows are cut into short pieces: where each piece starts, its row, and each row's first piece."""
+    width: int = 0
+    """How many values each edge scatters."""
 
     @property
     def inputs(self) -> list[Node]:
-        return [self.offsets, self.order, *self.indices.values(), *(self.pieces or ())]
+        return [self.offsets, self.order, *self.indices.values(), *self.pieces]
+
+    @property
+    def longest_piece(self) -> int:
+        return max(32, 4 * self.key.size // self.rows)
+
+    @property
+    def most_pieces(self) -> int:
+        return self.rows + self.key.size // self.longest_piece
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +62,6 @@ class Grouped:
     groupings: tuple[Grouping, ...]
     checks: tuple[Node, ...]
     """Those of the original checks that depend only on the edges, and so need to be made only once."""
-
-
-def longest_piece(edges: int, rows: int) -> int:
-    return max(32, 4 * edges // rows)
 
 
 def group_edges(graph: Graph, in_pieces: bool = False) -> Grouped | None:
@@ -129,8 +135,9 @@ class _Lifter:
         self._totals: list[tuple[Node, Node]] = []
         self._starts, self._row = grouping.offsets, build.owner(grouping.offsets, key.size)
         if in_pieces:
-            count = rows + key.size // longest_piece(key.size, rows)
-            grouping.pieces = self._starts, row, _ = tuple(map(_edge_numbers, (count + 1, count, rows + 1)))  # type: ignore[assignment]
+            count = grouping.most_pieces
+            grouping.pieces = tuple(map(_edge_numbers, (count + 1, count, rows + 1)))
+            self._starts, row, _ = grouping.pieces
             self._row = build.gather(build.cast(row, np.int64), build.owner(self._starts, key.size))
 
     def sources(self) -> Iterator[tuple[Node, Node]]:
@@ -140,6 +147,7 @@ class _Lifter:
 
     def aggregate(self, scatter: Node, kind: Scatter) -> Node:
         bins, _, values = build.scatter_parts(scatter)
+        self.grouping.width += scatter.size // self.grouping.rows
         totals = _reduced(kind.combiner, [self._lift(value) for value in values], self._starts)
         if self.grouping.pieces:
             totals = _reduced(kind.combiner, totals, self.grouping.pieces[2])

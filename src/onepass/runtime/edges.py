@@ -1,8 +1,8 @@
-"""Runs a graph that scatters over edges: grouped while the edges stay the same, and directly while they do not."""
+"""Runs a graph that scatters over edges, and remembers their groupings for as long as the edges stay the same."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,17 +11,22 @@ from onepass.ir.graph import Graph, Result, ancestry
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Const, DType, Input, Node, Shape
 from onepass.ir.operators import BOOL, OPERATORS
-from onepass.passes.edges import EDGE_NUMBER, Grouped, Grouping, group_edges, longest_piece, narrowed
+from onepass.passes.edges import EDGE_NUMBER, Grouped, Grouping, group_edges, narrowed
 from onepass.passes.share import share
 from onepass.runtime import contents, sorting
 from onepass.runtime.contents import Array
 from onepass.runtime.device import Run, Target
 from onepass.runtime.template import Template
 
-HUB_SHARE = 32
-"""A row with more than this share of the edges would hold up the other threads."""
+HUB_SHARE, HUB_PIECES = 32, 64
+"""A row with more than a 32nd of the edges, and enough for this many pieces, would hold up the other threads."""
 PATIENCE = 2
-"""After this many new edge lists in a row, one is grouped only when it is seen again."""
+"""After this many new edge lists in a row, they are copied ever more rarely, to see if they have begun to stay."""
+WIDE = 8
+"""With this many values for each edge, grouping pays even for a single call."""
+
+Tokens: TypeAlias = Mapping[int, int]
+"""For each edge list, by its place among the inputs, a number that stands for its contents."""
 
 
 class EdgeTemplate:
@@ -29,24 +34,30 @@ class EdgeTemplate:
         self._graph, self._constants, self._target, self._threads = graph, constants, target, threads
         self._whole_rows = Template(grouped.graph, constants, target)
         self.seconds = self._whole_rows.seconds
-        self._groupings = [(x, self._derivation([x.key, *x.indices], ())) for x in grouped.groupings]
-        self._checks = self._derivation((), grouped.checks)
-        self._edge_lists = sorted({place for _, derivation in self._groupings for place in derivation.places})
+        derivation = partial(_Derivation, inputs=graph.inputs, constants=constants, target=target)
+        self._checks = derivation((), grouped.checks, None)
+        self._groupings = {x: derivation([x.key, *x.indices], (), x.rows) for x in grouped.groupings}
+        self._edge_lists = sorted({place for derived in self._groupings.values() for place in derived.places})
+        self._is_wide = all(grouping.width >= WIDE for grouping in self._groupings)
         self._misses = 0
-        self._helper = cache(self._helper_for)
+        self._chore = cache(self._new_chore)
 
     def with_constants(self, constants: Sequence[bytes]) -> Run:
-        bound = cache(lambda template: template.with_constants(constants))
+        bound: Callable[[Template], Run] = cache(lambda template: template.with_constants(constants))
 
         def run(*arrays: Array) -> tuple[Any, ...]:
-            if (tokens := self._recognise(arrays)) is None:
-                return bound(self._direct)(*arrays)  # type: ignore[no-any-return]
+            tokens = self._recognise(arrays)
+            if tokens is None and not self._is_wide:
+                return bound(self._direct)(*arrays)
             self._checks.recall(arrays, tokens, constants, lambda: ())
-            groups = [x.recall(arrays, tokens, constants, partial(self._group, y), y.rows) for y, x in self._groupings]
-            if any(len(group) > len(y.inputs) for group, (y, _) in zip(groups, self._groupings, strict=True)):
-                groups = [self._with_pieces(y, group) for group, (y, _) in zip(groups, self._groupings, strict=True)]
-                return bound(self._in_pieces)(*arrays, *(x for group in groups for x in group))  # type: ignore[no-any-return]
-            return bound(self._whole_rows)(*arrays, *(x for group in groups for x in group))  # type: ignore[no-any-return]
+            groups = {
+                grouping: derived.recall(arrays, tokens, constants, partial(self._group, grouping))
+                for grouping, derived in self._groupings.items()
+            }
+            template = self._whole_rows
+            if any(_has_pieces(*pair) for pair in groups.items()):
+                template, groups = self._in_pieces, {x: _with_pieces(x, group) for x, group in groups.items()}
+            return bound(template)(*arrays, *(array for group in groups.values() for array in group))
 
         return run
 
@@ -60,50 +71,39 @@ class EdgeTemplate:
         assert grouped
         return Template(grouped.graph, self._constants, self._target)
 
-    def _derivation(self, values: Sequence[Node], checks: Sequence[Node]) -> "_Derivation":
-        return _Derivation([*map(narrowed, values)], checks, self._graph.inputs, self._constants, self._target)
-
-    def _recognise(self, arrays: Sequence[Array]) -> dict[int, int] | None:
-        """A token for the contents of each edge list, or None if grouping them is unlikely to pay."""
-        if 3 * sum(arrays[place].size for place in self._edge_lists) * EDGE_NUMBER.itemsize > contents.memo().capacity:
+    def _recognise(self, arrays: Sequence[Array]) -> Tokens | None:
+        """None if nothing about these edges is worth remembering."""
+        lists = {place: arrays[place] for place in self._edge_lists}
+        if 2 * EDGE_NUMBER.itemsize * sum(x.size for x in lists.values()) > contents.memo().capacity:
             return None
-        found = {place: contents.recognise(arrays[place], self._differ) for place in self._edge_lists}
-        self._misses = 0 if all(found.values()) else self._misses + 1
-        is_patient = self._misses <= PATIENCE
-        # Even a copy is a waste for edges that never return, so copies are made ever more rarely.
-        if is_patient or self._misses.bit_count() == 1 or self._misses % 64 == 0:
-            tokens = {x: token or contents.remember(arrays[x], self._copy(arrays[x])) for x, token in found.items()}
-        return tokens if is_patient else None
+        found = {place: contents.recognise(array, self._differ) for place, array in lists.items()}
+        self._misses = misses = 0 if all(found.values()) else self._misses + 1
+        if misses > PATIENCE and misses.bit_count() > 1 and misses % 64:
+            return None
+        tokens = {place: found[place] or contents.remember(x, self._copy(x)) for place, x in lists.items()}
+        return tokens if misses <= PATIENCE else None
 
-    def _group(self, grouping: Grouping, keys: Array, *indices: Array) -> list[Array]:
+    def _group(self, grouping: Grouping, keys: Array, *indices: Array) -> Sequence[Array]:
         offsets, order = sorting.sort(keys, grouping.rows, self._threads)
         group = [offsets, order, *(self._run(_reordered, index, order) for index in indices)]
-        has_hub = np.diff(offsets).max() > max(len(keys) // HUB_SHARE, 64 * longest_piece(len(keys), grouping.rows))
-        return self._with_pieces(grouping, group) if has_hub else group
-
-    def _with_pieces(self, grouping: Grouping, group: Sequence[Array]) -> list[Array]:
-        if len(group) > len(grouping.inputs):
-            return list(group)
-        longest = longest_piece(grouping.key.size, grouping.rows)
-        return [*group, *sorting.cut_into_pieces(group[0], longest, grouping.rows + grouping.key.size // longest)]
+        has_hub = np.diff(offsets).max() > max(len(keys) // HUB_SHARE, HUB_PIECES * grouping.longest_piece)
+        return _with_pieces(grouping, group) if has_hub else group
 
     def _differ(self, array: Array, kept: Array) -> bool:
         return bool(self._run(_any_differs, array, kept))
 
     def _copy(self, array: Array) -> Array:
         """In half the memory if that loses nothing, which makes every comparison quicker."""
-        if array.itemsize > EDGE_NUMBER.itemsize:
-            narrow = self._run(_narrow_copy, array)
-            if not self._differ(array, narrow):
-                return narrow
+        if array.itemsize > EDGE_NUMBER.itemsize and not self._differ(array, narrow := self._run(_narrow_copy, array)):
+            return narrow
         return array.copy()
 
     def _run(self, formula: Callable[..., Node], *arrays: Array) -> Array:
         layouts = ((x.dtype, x.shape, tuple(stride // x.itemsize for stride in x.strides)) for x in arrays)
-        result: Array = self._helper(formula, *layouts)(*arrays)[0]
+        result: Array = self._chore(formula, *layouts)(*arrays)[0]
         return result
 
-    def _helper_for(self, formula: Callable[..., Node], *layouts: tuple[DType, Shape, tuple[int, ...]]) -> Run:
+    def _new_chore(self, formula: Callable[..., Node], *layouts: tuple[DType, Shape, tuple[int, ...]]) -> Run:
         inputs = tuple(build.array(*layout) for layout in layouts)
         value = formula(*inputs)
         graph = Graph(inputs, (Result(value, tuple(range(len(value.shape)))),))
@@ -111,50 +111,55 @@ class EdgeTemplate:
 
 
 class _Derivation:
-    """Values and checks that follow from the edge lists alone. Any function that asks the same shares the answer."""
+    """Indices and checks that follow from the edge lists alone. Any function that asks the same shares the answer."""
 
     def __init__(
         self,
-        values: Sequence[Node],
+        indices: Sequence[Node],
         checks: Sequence[Node],
+        purpose: Hashable,
+        *,
         inputs: Sequence[Node],
         constants: Sequence[Node],
         target: Target,
     ) -> None:
-        nodes = ancestry([*checks, *values])
+        nodes = ancestry([*checks, *indices])
         read = tuple(node for node in nodes if isinstance(node.kind, Input))
-        self._graph = Graph(read, tuple(Result(value, (0,)) for value in values), checks=tuple(checks))
-        self._constants, self._target, self._key = constants, target, share(self._graph).key
-        self.places = [inputs.index(node) for node in read]
+        graph = Graph(read, tuple(Result(narrowed(index), (0,)) for index in indices), checks=tuple(checks))
+        self._template = cache(lambda: Template(graph, constants, target))
+        self._question = _interned((share(graph).key, purpose))
         self._slots = [constants.index(node) for node in nodes if isinstance(node.kind, Const)]
+        self.places = [inputs.index(node) for node in read]
 
     def recall(
         self,
         arrays: Sequence[Array],
-        tokens: dict[int, int],
+        tokens: Tokens | None,
         constants: Sequence[bytes],
         finish: Callable[..., Sequence[Array]],
-        purpose: Hashable = None,
     ) -> Sequence[Array]:
-        key = self._number, purpose, *(tokens[x] for x in self.places), *(constants[slot] for slot in self._slots)
-        if (found := contents.memo().get(key)) is None:
-            found = finish(*self._template.with_constants(constants)(*(arrays[place] for place in self.places)))
-            contents.memo().put(key, found)
+        key = tokens and (self._question, *map(tokens.get, self.places), *(constants[slot] for slot in self._slots))
+        if (found := contents.memo().get(key) if key else None) is None:
+            found = finish(*self._template().with_constants(constants)(*(arrays[place] for place in self.places)))
+            if key:
+                contents.memo().put(key, found)
         return found
-
-    @cached_property
-    def _number(self) -> Hashable:
-        return _interned(self._key)
-
-    @cached_property
-    def _template(self) -> Template:
-        return Template(self._graph, self._constants, self._target)
 
 
 @lru_cache(1024)
 def _interned(key: Hashable) -> object:
     """Something as distinct as the key, and quicker to hash."""
     return object()
+
+
+def _has_pieces(grouping: Grouping, group: Sequence[Array]) -> bool:
+    return len(group) > len(grouping.inputs)
+
+
+def _with_pieces(grouping: Grouping, group: Sequence[Array]) -> Sequence[Array]:
+    if _has_pieces(grouping, group):
+        return group
+    return [*group, *sorting.cut_into_pieces(group[0], grouping.longest_piece, grouping.most_pieces)]
 
 
 def _reordered(values: Node, order: Node) -> Node:

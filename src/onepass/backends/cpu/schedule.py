@@ -18,7 +18,6 @@ from onepass.lower.schedule import FEW_BINS, Schedule, transposed_axis, widest_i
 from onepass.lower.ssa import TileAxis
 
 MOST_LANES = 128
-SC = 0
 UNROLLED_COST = 800
 """A loop body is unrolled, at most four times, until it has about this many instructions."""
 MOST_TILE_COST = 900
@@ -54,7 +53,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
             copies = size * max(volume(stage.axes & kernel.short) for stage in stages)
             if other and other not in {*tiles, *ordered} and size * cost <= MOST_TILE_COST and copies <= MOST_UNROLLED:
                 tiles[other], rows, transposed = TileAxis(size, 1), size, across
-        is_single = rows > 1 or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
+        is_single = rows > 1 or axis.row or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
         unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
         tiles[axis] = TileAxis(min(unroll * lanes, MOST_LANES), lanes)
 
@@ -108,7 +107,7 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[
     """The fastest in memory, of which no two are in one nest of loops."""
     chosen: list[Axis] = []
     stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
-    stepwise |= {axis for axis in rigid_axes(paths) if not axis.row or SC}
+    stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
     for axis in reversed(kernel.memory_order):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):

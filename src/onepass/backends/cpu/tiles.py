@@ -41,7 +41,9 @@ class Tiles:
     def get(self, tile: Tile, place: Place | None = None, lanes: int = 1) -> Value:
         """Spread over `lanes` if the tile lacks the vector axis."""
         if tile in self._packed:
-            value = self.slice(self._packed[tile], self.places(tile.axes).index({x: (place or {})[x] for x in tile.axes}), 1)
+            value = self.slice(
+                self._packed[tile], self.places(tile.axes).index({x: (place or {})[x] for x in tile.axes}), 1
+            )
         else:
             value = self._values[self.key(tile, place or {})]
         return self.function.splat(value, lanes) if value.lanes == 1 else value
