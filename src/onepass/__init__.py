@@ -5,11 +5,25 @@ from types import ModuleType
 
 from onepass.frontend import TraceError, jit
 from onepass.frontend.lazy import LazyArray, evaluate, lazy
+from onepass.frontend.operators import fold, reduce, scan, scatter
 from onepass.options import settings
 from onepass.report.explain import explain
 from onepass.runtime.counters import cache_info
 
-__all__ = ["LazyArray", "TraceError", "cache_info", "evaluate", "explain", "jit", "lazy", "settings"]
+__all__ = [
+    "LazyArray",
+    "TraceError",
+    "cache_info",
+    "evaluate",
+    "explain",
+    "fold",
+    "jit",
+    "lazy",
+    "reduce",
+    "scan",
+    "scatter",
+    "settings",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+_F = typing.TypeVar("_F")
+
 
 def _members(module: Any, names: str) -> Iterator[Any]:
     return (getattr(module, name) for name in names.split() if hasattr(module, name))
@@ -79,7 +81,7 @@ _WRITERS = frozenset(
         ),
     ]
 )
-_LIBRARIES = frozenset([*sys.stdlib_module_names, "numpy", "scipy", "pandas", "torch", "onepass"]) - {"__main__"}
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "torch", "cupy", "cupyx", "onepass"} - {"__main__"}
 
 
 class _Bare(typing.NamedTuple):
@@ -88,6 +90,12 @@ class _Bare(typing.NamedTuple):
 
 _NAMED_TUPLE_MEMBERS = frozenset([*vars(_Bare), "__slotnames__", "__firstlineno__", "__static_attributes__"])
 FIELD_GETTER = type(vars(collections.namedtuple("Pair", "first"))["first"])
+
+
+def transparent(function: _F) -> _F:
+    """Marks a function of our own that knows lazy arrays and proxies, so that traced code can be given it."""
+    _TRANSPARENT[id(function)] = function
+    return function
 
 
 def is_value(value: Any) -> bool:
