@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from onepass.frontend import TraceError, jit
+from onepass.frontend.gradients import grad, value_and_grad, vjp
 from onepass.frontend.lazy import LazyArray, evaluate, lazy
 from onepass.frontend.operators import fold, reduce, scan, scatter
 from onepass.options import settings
@@ -17,12 +18,15 @@ __all__ = [
     "evaluate",
     "explain",
     "fold",
+    "grad",
     "jit",
     "lazy",
     "reduce",
     "scan",
     "scatter",
     "settings",
+    "value_and_grad",
+    "vjp",
 ]
 
 

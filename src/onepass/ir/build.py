@@ -65,6 +65,11 @@ def view(x: Node, shape: Shape, position: Position) -> Node:
     return Node(View(position), (x,), x.dtype, shape)
 
 
+def alias(x: Node) -> Node:
+    """A node of its own with the same value, so that its uses can be told apart from other uses of `x`."""
+    return view(x, x.shape, every_position(x.shape))
+
+
 def broadcast_position(position: Position, shape: Shape) -> Position:
     """Where an array of this shape is read when it is broadcast to meet `position`."""
     trailing = position[len(position) - len(shape) :]

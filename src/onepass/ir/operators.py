@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 from onepass.formulas import division, error_function, exact, exponential, floats, logarithm, powers, trigonometric
 from onepass.formulas.casts import cast
 from onepass.formulas.value import Value
+from onepass.ir import partials
+from onepass.ir.partials import LN2, LN10, Derivative
 
 BOOL = np.dtype(bool)
 ANY_KIND = "biufV"
@@ -37,6 +39,8 @@ class Operator:
     """The result's dtype, if it is not that of the operands."""
     libdevice: bool = False
     """Whether a GPU calls NVIDIA's function of this name. It suits a formula that falls back on the C library."""
+    grad: Derivative | None = None
+    """See `partials`. A row without one is constant wherever it is continuous, or is not for floats."""
 
     def result_dtype(self, operand: np.dtype[Any]) -> np.dtype[Any]:
         return operand if self.result is None else self.result
@@ -45,14 +49,16 @@ class Operator:
         return self.name
 
 
-def _row(ufunc: np.ufunc, formula: Callable[..., Value], kinds: str, cost: int = 1, result: Any = None) -> Operator:
-    return Operator(ufunc.__name__, ufunc, formula, ufunc.nin, kinds, cost, result)
+def _row(ufunc: np.ufunc, formula: Callable[..., Value], kinds: str, **columns: Any) -> Operator:
+    return Operator(ufunc.__name__, ufunc, formula, ufunc.nin, kinds, **columns)
 
 
-def _special(function: Callable[[float], float], formula: Callable[..., Value], cost: int) -> Operator:
+def _special(
+    function: Callable[[float], float], formula: Callable[..., Value], cost: int, grad: Derivative
+) -> Operator:
     """One of SciPy's functions. Python's own gives its meaning, so that SciPy need not be installed."""
     on_arrays = np.vectorize(function, otypes=[np.float64])
-    return Operator(function.__name__, lambda x: on_arrays(x).astype(x.dtype), formula, 1, "f", cost)
+    return Operator(function.__name__, lambda x: on_arrays(x).astype(x.dtype), formula, 1, "f", cost, grad=grad)
 
 
 def _fma(a: Any, b: Any, c: Any) -> Any:
@@ -79,31 +85,32 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
 
 @cache
 def cast_to(dtype: np.dtype[Any]) -> Operator:
-    return Operator(f"to_{dtype}", lambda x: x.astype(dtype), lambda x: cast(x, dtype), 1, ANY_KIND, result=dtype)
+    name, grad = f"to_{dtype}", partials.unchanged
+    return Operator(name, lambda x: x.astype(dtype), lambda x: cast(x, dtype), 1, ANY_KIND, result=dtype, grad=grad)
 
 
 _ROWS = (
     # Arithmetic
-    _row(np.add, lambda a, b: a + b, "biuf"),
-    _row(np.subtract, lambda a, b: a - b, "iuf"),
-    _row(np.multiply, lambda a, b: a * b, "biuf"),
-    _row(np.divide, lambda a, b: a / b, "f", cost=8),
-    Operator("fma", _fma, lambda a, b, c: a.apply("fma", b, c), 3, "f"),
-    _row(np.negative, lambda x: -x, "iuf"),
-    _row(np.positive, lambda x: x, "iuf", cost=0),
-    _row(np.conjugate, lambda x: x, "iuf", cost=0),
-    _row(np.absolute, abs, "biuf"),
-    _row(np.fabs, abs, "f"),
-    _row(np.square, lambda x: x * x, "iuf"),
-    _row(np.reciprocal, lambda x: 1 / x, "f", cost=8),
-    _row(np.sqrt, floats.sqrt, "f", cost=8),
-    _row(np.deg2rad, exact.radians, "f"),
-    _row(np.radians, exact.radians, "f"),
-    _row(np.rad2deg, exact.degrees, "f"),
-    _row(np.degrees, exact.degrees, "f"),
+    _row(np.add, lambda a, b: a + b, "biuf", grad=lambda g, y, a, b: [g, g]),
+    _row(np.subtract, lambda a, b: a - b, "iuf", grad=lambda g, y, a, b: [g, -g]),
+    _row(np.multiply, lambda a, b: a * b, "biuf", grad=lambda g, y, a, b: [g * b, g * a]),
+    _row(np.divide, lambda a, b: a / b, "f", cost=8, grad=lambda g, y, a, b: [g / b, -(g / b) * y]),
+    Operator("fma", _fma, lambda a, b, c: a.apply("fma", b, c), 3, "f", grad=lambda g, y, a, b, c: [g * b, g * a, g]),
+    _row(np.negative, lambda x: -x, "iuf", grad=lambda g, y, x: [-g]),
+    _row(np.positive, lambda x: x, "iuf", cost=0, grad=partials.unchanged),
+    _row(np.conjugate, lambda x: x, "iuf", cost=0, grad=partials.unchanged),
+    _row(np.absolute, abs, "biuf", grad=lambda g, y, x: [g * np.sign(x)]),
+    _row(np.fabs, abs, "f", grad=lambda g, y, x: [g * np.sign(x)]),
+    _row(np.square, lambda x: x * x, "iuf", grad=lambda g, y, x: [2 * g * x]),
+    _row(np.reciprocal, lambda x: 1 / x, "f", cost=8, grad=lambda g, y, x: [-g * y * y]),
+    _row(np.sqrt, floats.sqrt, "f", cost=8, grad=lambda g, y, x: [0.5 * g / y]),
+    _row(np.deg2rad, exact.radians, "f", grad=lambda g, y, x: [np.radians(g)]),
+    _row(np.radians, exact.radians, "f", grad=lambda g, y, x: [np.radians(g)]),
+    _row(np.rad2deg, exact.degrees, "f", grad=lambda g, y, x: [np.degrees(g)]),
+    _row(np.degrees, exact.degrees, "f", grad=lambda g, y, x: [np.degrees(g)]),
     _row(np.floor_divide, division.floor_divide, "iuf", cost=24),
-    _row(np.remainder, division.remainder, "iuf", cost=24),
-    _row(np.fmod, division.fmod, "iuf", cost=22),
+    _row(np.remainder, division.remainder, "iuf", cost=24, grad=partials.modulus),
+    _row(np.fmod, division.fmod, "iuf", cost=22, grad=partials.modulus),
     _row(np.gcd, division.gcd, "iu", cost=300),
     _row(np.lcm, division.lcm, "iu", cost=320),
     # Comparisons and logic
@@ -126,14 +133,14 @@ _ROWS = (
     _row(np.right_shift, exact.right_shift, "iu", cost=3),
     _row(np.bitwise_count, exact.bitwise_count, "iu", cost=3, result=np.dtype(np.uint8)),
     # Choices
-    Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, ANY_KIND),
-    Operator("clip", np.clip, exact.clip, 3, "biuf", cost=4),
-    _row(np.maximum, exact.maximum, "biuf", cost=2),
-    _row(np.minimum, exact.minimum, "biuf", cost=2),
-    _row(np.fmax, exact.fmax, "biuf", cost=2),
-    _row(np.fmin, exact.fmin, "biuf", cost=2),
+    Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, ANY_KIND, grad=partials.where),
+    Operator("clip", np.clip, exact.clip, 3, "biuf", cost=4, grad=partials.clip),
+    _row(np.maximum, exact.maximum, "biuf", cost=2, grad=partials.choice),
+    _row(np.minimum, exact.minimum, "biuf", cost=2, grad=partials.choice),
+    _row(np.fmax, exact.fmax, "biuf", cost=2, grad=partials.choice),
+    _row(np.fmin, exact.fmin, "biuf", cost=2, grad=partials.choice),
     _row(np.sign, exact.sign, "iuf", cost=3),
-    _row(np.heaviside, exact.heaviside, "f", cost=6),
+    _row(np.heaviside, exact.heaviside, "f", cost=6, grad=lambda g, y, a, b: [None, np.where(a == 0, g, 0)]),
     # The parts of a float
     _row(np.floor, exact.rounding("floor"), "biuf"),
     _row(np.ceil, exact.rounding("ceil"), "biuf"),
@@ -143,38 +150,38 @@ _ROWS = (
     _row(np.isinf, floats.is_infinite, "biuf", result=BOOL),
     _row(np.isfinite, floats.is_finite, "biuf", result=BOOL),
     _row(np.signbit, floats.sign_bit, "f", result=BOOL),
-    _row(np.copysign, floats.copysign, "f"),
-    _row(np.nextafter, exact.nextafter, "f", cost=12),
+    _row(np.copysign, floats.copysign, "f", grad=partials.copysign),
+    _row(np.nextafter, exact.nextafter, "f", cost=12, grad=lambda g, y, a, b: [g, None]),
     _row(np.spacing, exact.spacing, "f", cost=3),
     # Math functions, which are within 4 ulp. The rows above, and integer powers, are exact.
-    _row(np.exp, exponential.exp, "f", cost=16),
-    _row(np.exp2, exponential.exp2, "f", cost=15),
-    _row(np.expm1, exponential.expm1, "f", cost=22),
-    _row(np.sinh, exponential.sinh, "f", cost=36),
-    _row(np.cosh, exponential.cosh, "f", cost=26),
-    _row(np.tanh, exponential.tanh, "f", cost=28),
-    _row(np.log, logarithm.log, "f", cost=20),
-    _row(np.log2, logarithm.log2, "f", cost=20),
-    _row(np.log10, logarithm.log10, "f", cost=22),
-    _row(np.log1p, logarithm.log1p, "f", cost=34),
-    _row(np.logaddexp, logarithm.logaddexp, "f", cost=56),
-    _row(np.logaddexp2, logarithm.logaddexp2, "f", cost=56),
-    _row(np.arcsinh, logarithm.arcsinh, "f", cost=58),
-    _row(np.arccosh, logarithm.arccosh, "f", cost=50),
-    _row(np.arctanh, logarithm.arctanh, "f", cost=46),
-    replace(_row(np.sin, trigonometric.sin, "f", cost=20), libdevice=True),
-    replace(_row(np.cos, trigonometric.cos, "f", cost=22), libdevice=True),
-    replace(_row(np.tan, trigonometric.tan, "f", cost=28), libdevice=True),
-    _row(np.arcsin, trigonometric.arcsin, "f", cost=26),
-    _row(np.arccos, trigonometric.arccos, "f", cost=28),
-    _row(np.arctan, trigonometric.arctan, "f", cost=28),
-    _row(np.arctan2, trigonometric.arctan2, "f", cost=36),
-    _row(np.power, powers.power, "iuf", cost=80),
+    _row(np.exp, exponential.exp, "f", cost=16, grad=lambda g, y, x: [g * y]),
+    _row(np.exp2, exponential.exp2, "f", cost=15, grad=lambda g, y, x: [g * y * LN2]),
+    _row(np.expm1, exponential.expm1, "f", cost=22, grad=lambda g, y, x: [g * np.exp(x)]),
+    _row(np.sinh, exponential.sinh, "f", cost=36, grad=lambda g, y, x: [g * np.cosh(x)]),
+    _row(np.cosh, exponential.cosh, "f", cost=26, grad=lambda g, y, x: [g * np.sinh(x)]),
+    _row(np.tanh, exponential.tanh, "f", cost=28, grad=lambda g, y, x: [g * (1 - y) * (1 + y)]),
+    _row(np.log, logarithm.log, "f", cost=20, grad=lambda g, y, x: [g / x]),
+    _row(np.log2, logarithm.log2, "f", cost=20, grad=lambda g, y, x: [g / (x * LN2)]),
+    _row(np.log10, logarithm.log10, "f", cost=22, grad=lambda g, y, x: [g / (x * LN10)]),
+    _row(np.log1p, logarithm.log1p, "f", cost=34, grad=lambda g, y, x: [g / (1 + x)]),
+    _row(np.logaddexp, logarithm.logaddexp, "f", cost=56, grad=partials.log_of_sum(np.exp)),
+    _row(np.logaddexp2, logarithm.logaddexp2, "f", cost=56, grad=partials.log_of_sum(np.exp2)),
+    _row(np.arcsinh, logarithm.arcsinh, "f", cost=58, grad=lambda g, y, x: [g / np.hypot(x, 1)]),
+    _row(np.arccosh, logarithm.arccosh, "f", cost=50, grad=lambda g, y, x: [g / np.sinh(y)]),
+    _row(np.arctanh, logarithm.arctanh, "f", cost=46, grad=lambda g, y, x: [g / ((1 - x) * (1 + x))]),
+    _row(np.sin, trigonometric.sin, "f", cost=20, libdevice=True, grad=lambda g, y, x: [g * np.cos(x)]),
+    _row(np.cos, trigonometric.cos, "f", cost=22, libdevice=True, grad=lambda g, y, x: [-g * np.sin(x)]),
+    _row(np.tan, trigonometric.tan, "f", cost=28, libdevice=True, grad=lambda g, y, x: [g * (1 + y * y)]),
+    _row(np.arcsin, trigonometric.arcsin, "f", cost=26, grad=lambda g, y, x: [g / partials.cathetus(x)]),
+    _row(np.arccos, trigonometric.arccos, "f", cost=28, grad=lambda g, y, x: [-g / partials.cathetus(x)]),
+    _row(np.arctan, trigonometric.arctan, "f", cost=28, grad=lambda g, y, x: [g / (1 + x * x)]),
+    _row(np.arctan2, trigonometric.arctan2, "f", cost=36, grad=partials.arctan2),
+    _row(np.power, powers.power, "iuf", cost=80, grad=partials.power),
     # This differs from power only in how NumPy promotes its operands.
-    Operator("float_power", np.power, powers.power, 2, "f", cost=80),
-    _row(np.cbrt, powers.cbrt, "f", cost=40),
-    _row(np.hypot, powers.hypot, "f", cost=26),
-    _special(math.erf, error_function.erf, cost=30),
-    _special(math.erfc, error_function.erfc, cost=52),
+    Operator("float_power", np.power, powers.power, 2, "f", cost=80, grad=partials.power),
+    _row(np.cbrt, powers.cbrt, "f", cost=40, grad=lambda g, y, x: [g / (3 * y * y)]),
+    _row(np.hypot, powers.hypot, "f", cost=26, grad=partials.hypot),
+    _special(math.erf, error_function.erf, cost=30, grad=partials.gaussian(1)),
+    _special(math.erfc, error_function.erfc, cost=52, grad=partials.gaussian(-1)),
 )
 OPERATORS = {row.name: row for row in _ROWS}

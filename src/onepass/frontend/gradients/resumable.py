@@ -1,0 +1,61 @@
+"""A trace that can be entered again after its call has returned, as the pullback of `vjp` needs."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from onepass.frontend.array import realize
+from onepass.frontend.errors import Abandoned, TraceError
+from onepass.frontend.gradients.trees import leaves, rebuilt
+from onepass.frontend.memory import Memory
+from onepass.frontend.trace import Trace, active
+from onepass.ir.graph import SourceLine
+
+
+class Resumable(Trace):
+    def __init__(self, definition: SourceLine) -> None:
+        super().__init__(definition, strict=True)
+        self.tape.spoil()
+        self.continuation: Callable[[Any], Any] | None = None
+        """A function of lazy arrays, which the call has left behind."""
+        self._lock = threading.Lock()
+
+    def finish(self, results: Iterable[Memory]) -> None:
+        """The caller may write to its own arrays and to the results, so the continuation reads copies of them."""
+        results = list(results)
+        reachable = {id(memory.origin or memory.stored) for memory in [*self._outside, *results]}
+        shared = {node: x for node, x in self._arrays.items() if id(x) in reachable and self.continuation}
+        copies = {node: self.tape.call(_copy_with_strides, array) for node, array in shared.items()}
+        super().finish(results)
+        self._arrays.update(copies)
+        self._checks.clear()
+        self._targets.clear()
+
+    def resume(self, cotangent: Any, /) -> Any:
+        """The cotangents of the primals, as a tuple, for this one of the result."""
+        assert self.continuation
+        with self._lock, np.errstate(all="ignore"):
+            token, history = active.set(self), self.history()
+            assert history
+            try:
+                with history.forgetting():
+                    results = self.continuation(cotangent)
+                    return rebuilt(results, [array.value for array in realize([x for _, x in leaves(results)])])
+            except Abandoned:
+                assert self.fallback
+                raise self.fault or TraceError(self.fallback.reason, self.fallback.where) from None
+            finally:
+                self.fallback = self.fault = None
+                active.reset(token)
+
+
+def _copy_with_strides(array: NDArray[Any]) -> NDArray[Any]:
+    low, high = byte_bounds(array)
+    offset = array.__array_interface__["data"][0] - low
+    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8), offset, array.strides)
+    copy[...] = array
+    return copy
