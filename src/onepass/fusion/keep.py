@@ -30,6 +30,8 @@ from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
 
 COST_OF_MEMORY = 32
 """Storing an element and loading it again, in vector instructions."""
+COST_OF_A_SECOND_KERNEL = 40
+"""A value that is kept for a stencil also parts the work before it from the work after."""
 COST_OF_GATHER = 2
 """Gathering from a second array costs more than computing and storing a whole table would."""
 COST_OF_CACHE = 8
@@ -183,13 +185,24 @@ def _worth_keeping(node: Node, uses: Uses, cost: int, follows_reduction: bool) -
         is_gathered = any(isinstance(index.atom, Lookup) for _, element in uses for index in element.position)
         # What follows a reduction can join its kernel, so it is kept for nothing.
         return follows_reduction or cost > (COST_OF_GATHER if is_gathered else COST_OF_MEMORY)
-    if (len(uses) - len(users)) * cost > COST_OF_MEMORY:
+    if sum(len(at) - 1 for at in _varying_uses(uses)) * cost > COST_OF_A_SECOND_KERNEL:
         return sum(_share_visited(element) for _, element in uses) > 1.5
     return len(users) > 1 and cost > COST_OF_CACHE
 
 
+def _varying_uses(uses: Uses) -> Iterable[list[Element]]:
+    """For each stage, the positions that change from step to step."""
+    by_stage = defaultdict(list)
+    for draft, element in uses:
+        if axes_in(element.position):
+            by_stage[draft].append(element)
+    return by_stage.values()
+
+
 def _repeats(draft: _Draft, element: Element) -> float:
     """How often a stage comes back to one element, as a broadcast, a gather or a window does."""
+    if not axes_in(element.position):  # It is computed outside the loops.
+        return 0
     reach = math.prod(greatest - least + 1 for least, greatest in (index.bounds for index in element.position))
     return volume(axes_in(draft.operands[0].position)) / reach
 

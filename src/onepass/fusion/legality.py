@@ -14,9 +14,9 @@ from onepass.fusion.updates import reads_destination, reads_only_in_step
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Node, Reduce, Scan
 
-SHORT = 4
+SHORT, SHORT_IN_LARGE_ARRAYS = 4, 15
 """An axis this short is unrolled, as the x, y, z of a point."""
-MOST_UNROLLED, MOST_UNROLLED_COST = 16, 500
+MOST_UNROLLED, MOST_ADDED_COST = 32, 600
 LONGEST_HELD_COLUMN, LONGEST_STREAMED_COLUMN = 256, 32
 """A strip of columns is walked downwards only if it stays in cache for the next sweep, or prefetches well."""
 LARGE = 1 << 18
@@ -92,10 +92,12 @@ def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
     """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
     short: set[Axis] = set()
     ordered = {axis for stage in stages for axis in stage.ordered} | rigid_axes(stages)
-    for axis in reversed(natural[1:]):
+    is_large = any(volume(stage.axes) > LARGE for stage in stages) and not any(stage.ragged for stage in stages)
+    longest = SHORT_IN_LARGE_ARRAYS if is_large else SHORT
+    for axis in sorted(reversed(natural[1:]), key=lambda axis: axis.extent > SHORT):
         copies = [volume(stage.axes & (short | {axis})) for stage in stages]
-        cost = sum(count * stage.cost for count, stage in zip(copies, stages, strict=True))
-        if axis.extent <= SHORT and axis not in ordered and max(copies) <= MOST_UNROLLED and cost <= MOST_UNROLLED_COST:
+        added = sum((count - 1) * stage.cost for count, stage in zip(copies, stages, strict=True))
+        if axis.extent <= longest and axis not in ordered and max(copies) <= MOST_UNROLLED and added <= MOST_ADDED_COST:
             short.add(axis)
     return [axis for axis in natural if axis not in short]
 

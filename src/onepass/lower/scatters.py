@@ -37,7 +37,7 @@ class Scattering(Member):
         space, fields, operands = self.space, len(self._bins.arrays), self.operands()
         addresses, masks = self.locate(self._bins, operands[fields:])
         axes = tuple(space.tile_axes(self.stage.axes))
-        locks = self._bins.locks and space.buffers.setdefault(self._bins.locks, len(space.buffers))
+        locks = space.buffers.setdefault(self._bins.locks, len(space.buffers)) if self._bins.locks else None
         self.writer.add(ssa.Scatter(addresses, self.combiner, tuple(operands[:fields]), masks, axes, locks))
 
     def locate(self, bins: Bins, indices: Sequence[Tile]) -> tuple[tuple[ssa.Address, ...], tuple[Tile, ...]]:

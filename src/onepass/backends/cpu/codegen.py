@@ -108,8 +108,8 @@ class _Printer:
             case ssa.CountLanes(result, mask):
                 tiles.set(result, {}, across.count(function, tiles.get(mask)))
             case ssa.Compress(address, value, mask):
-                first = function.advance(self._pointers[address.buffer], tiles.get(address.offset), value.dtype)
-                across.compress(function, first, tiles.get(value, lanes=tiles.lanes(mask.axes)), tiles.get(mask))
+                target = function.advance(self._pointers[address.buffer], tiles.get(address.offset), value.dtype)
+                across.compress(function, target, tiles.get(value, lanes=tiles.lanes(mask.axes)), tiles.get(mask))
             case ssa.Scatter():
                 self._scatter(instruction)
             case ssa.Loop():

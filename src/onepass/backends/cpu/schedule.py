@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from onepass.backends.cpu.machine import Processor
 from onepass.fusion.axes import rigid_axes
-from onepass.fusion.legality import MOST_UNROLLED
+from onepass.fusion.legality import SHORT
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage, step_cost, volume
 from onepass.ir.index import Axis, axes_in
@@ -20,7 +20,7 @@ from onepass.lower.ssa import TileAxis
 MOST_LANES = 128
 UNROLLED_COST = 800
 """A loop body is unrolled, at most four times, until it has about this many instructions."""
-MOST_TILE_COST = 900
+MOST_TILE_COST, MOST_TILE_ROWS = 900, 16
 TRANSPOSED_ROWS, SHARING_ROWS = 8, 4
 CHUNK_SECONDS = 12e-6
 """Less work than this is not worth handing to another thread."""
@@ -51,7 +51,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
                 (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
             )
             copies = size * max(volume(stage.axes & kernel.short) for stage in stages)
-            if other and other not in {*tiles, *ordered} and size * cost <= MOST_TILE_COST and copies <= MOST_UNROLLED:
+            if other and other not in {*tiles, *ordered} and size * cost <= MOST_TILE_COST and copies <= MOST_TILE_ROWS:
                 tiles[other], rows, transposed = TileAxis(size, 1), size, across
         is_single = rows > 1 or axis.row or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
         unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
@@ -104,11 +104,12 @@ def _least_for_a_slab(stage: Stage) -> int:
 
 
 def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[Axis]:
-    """The fastest in memory, of which no two are in one nest of loops."""
+    """The fastest in memory that can fill a vector, of which no two are in one nest of loops."""
     chosen: list[Axis] = []
     stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
     stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
-    for axis in reversed(kernel.memory_order):
+    first = {path[0] for path in paths.values() if path}
+    for axis in sorted(reversed(kernel.memory_order), key=lambda axis: axis.extent <= SHORT and axis not in first):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):
             chosen.append(axis)

@@ -121,6 +121,8 @@ class _Printer:
                     if inside:
                         emit(f"{inside} = t{inside.axes[0]} < {name(stop)} - {index}")
                     self._block(body)
+            case ssa.Prefetch():
+                pass
             case _:
                 assert_never(instruction)
 
