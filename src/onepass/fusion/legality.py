@@ -94,7 +94,7 @@ def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
     ordered = {axis for stage in stages for axis in stage.ordered} | rigid_axes(stages)
     is_large = any(volume(stage.axes) > LARGE for stage in stages) and not any(stage.ragged for stage in stages)
     longest = SHORT_IN_LARGE_ARRAYS if is_large else SHORT
-    for axis in sorted(reversed(natural[1:]), key=lambda axis: axis.extent > SHORT):
+    for axis in sorted(natural[:0:-1], key=lambda axis: axis.extent > SHORT):
         copies = [volume(stage.axes & (short | {axis})) for stage in stages]
         added = sum((count - 1) * stage.cost for count, stage in zip(copies, stages, strict=True))
         if axis.extent <= longest and axis not in ordered and max(copies) <= MOST_UNROLLED and added <= MOST_ADDED_COST:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
 from onepass.fusion.stage import Element, Stage, ragged_bounds
-from onepass.ir.index import Axis
-from onepass.ir.nodes import Combiner, Combining, Node
+from onepass.ir.index import Axis, Index
+from onepass.ir.nodes import Combiner, Combining, DType, Node
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS, identity
 from onepass.lower.elements import Elements
@@ -157,7 +157,7 @@ class PhaseWriter:
     def _write_sweep(self, sweep: Sweep, depth: int, members: Sequence[Member]) -> None:
         writer, space = self.writer, self.space
         if not (sums := [member for member in members if member.sums_in_blocks and member.stage in sweep.body]):
-            with space.loop(sweep.axis, self._ragged_range(sweep.axis)):
+            with space.loop(sweep.axis, self._ragged_range(sweep.axis), self._streamed_row(sweep)):
                 if self.schedule.prefetch and sweep.axis not in space.tile_axis:
                     self._prefetch(sweep)
                 self._write_body(sweep.body, depth + 1)
@@ -167,7 +167,7 @@ class PhaseWriter:
             for member in sums:
                 member.start_block()
             last = writer.apply("minimum", writer.apply("add", first, writer.constant(length)), stop)
-            with space.loop(sweep.axis, (first, last)):
+            with space.loop(sweep.axis, (first, last), self._streamed_row(sweep)):
                 self._write_body(sweep.body, depth + 1)
             for member in sums:
                 member.end_block()
@@ -177,6 +177,23 @@ class PhaseWriter:
             return None
         start, stop = (self.writer.cast(self._read(bound), self.writer.index) for bound in ragged_bounds(axis))
         return start, stop
+
+    def _streamed_row(self, sweep: Sweep) -> tuple[Index, DType] | None:
+        """A store along rows that need not start on a cache line, as they must in order to bypass the cache."""
+        if self.schedule.streaming is None or any(stage.ordered for stage in self.kernel.stages):
+            return None  # Each phase of a scan must cut its tiles at the same places.
+        for stage in sweep.body:
+            if (
+                isinstance(stage, Stage)
+                and stage.node in self.kernel.writes
+                and not stage.is_update
+                and not stage.along
+            ):
+                address = self.layouts.address(stage.destination)
+                is_row = address.is_affine and address.coefficient(sweep.axis) == 1 and len(address.terms) > 1
+                if is_row and [axis for axis in address.axes if axis in self.space.tile_axis] == [sweep.axis]:
+                    return address, stage.node.dtype
+        return None
 
     def _prefetch(self, sweep: Sweep) -> None:
         for stage, index, row in gathered_ahead(sweep, self.schedule.prefetch):

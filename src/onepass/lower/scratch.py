@@ -66,7 +66,9 @@ def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scr
         return Scratch(flat_array(stage.node.dtype, stage.node.size + SCRATCH_ALIGNMENT), 0, index, ZERO)
     in_tile = [axis for axis in tiles if axis in stage.kept and axis not in along]
     axes = sorted(in_tile + along, key=lambda axis: axis in tiles and tiles[axis].lanes > 1)
-    extents = [_rounded_up(axis.extent if axis in along else 1, schedule.step(axis)) for axis in axes]
+    extents = [
+        _rounded_up(axis.extent + schedule.step(axis) - 1 if axis in along else 1, schedule.step(axis)) for axis in axes
+    ]
     row = _rounded_up(math.prod(extents), SCRATCH_ALIGNMENT)
     index = dense_index(axes, extents)
     moving = index.substitute(dict.fromkeys(in_tile, ZERO))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from onepass.ir.index import Atom, Axis, Index, Lookup, Quotient, Remainder, Within, axes_in
+from onepass.ir.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Remainder, Within, axes_in
 from onepass.ir.nodes import Const, DType, Node
 from onepass.ir.operators import BOOL, Operator, cast_to
 from onepass.lower import ssa
@@ -19,6 +19,8 @@ from onepass.lower.writer import Writer
 
 # Chunks are numbered from zero, which spares their coordinates the sign rules of floor_divide.
 COUNT_DIVIDE = Operator("count_divide", np.floor_divide, lambda a, b: a.apply("divide", b), 2, "i")
+SHORTEST_ALIGNED_ROW = 1024
+"""In bytes."""
 SMALL_STRIDE = 4
 """Strides up to this are part of the code, so that a back end can load and shuffle in place of gathering."""
 
@@ -57,9 +59,18 @@ class Space:
         return self._ranges.get(axis) or (self._writer.constant(0), self.size(axis.extent, axis))
 
     @contextmanager
-    def loop(self, axis: Axis, bounds: tuple[Tile, Tile] | None = None) -> Iterator[Tile]:
+    def loop(
+        self, axis: Axis, bounds: tuple[Tile, Tile] | None = None, stored: tuple[Index, DType] | None = None
+    ) -> Iterator[Tile]:
+        """`stored` is the address and dtype of a store that is contiguous along the axis."""
         start, stop = bounds or self.range(axis)
-        with self._writer.loop(start, stop, self._schedule.step(axis), self.tile_axis.get(axis)) as (index, mask):
+        lead = None
+        if stored:
+            first = self._writer.apply("add", self.value(stored[0].substitute({axis: ZERO})), start)
+            pays = self._schedule.streaming and axis.extent * stored[1].itemsize >= SHORTEST_ALIGNED_ROW
+            line = self.size(ssa.CACHE_LINE // stored[1].itemsize - 1 if pays else 0, (axis, "line"))
+            lead = self._writer.apply("bitwise_and", self._writer.apply("negative", first), line)
+        with self._writer.loop(start, stop, self._schedule.step(axis), self.tile_axis.get(axis), lead) as (index, mask):
             self._index[axis] = index
             if mask:
                 self._masks[self.tile_axis[axis]] = mask

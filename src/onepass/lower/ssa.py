@@ -41,7 +41,7 @@ class Buffer:
     """Then it has SCRATCH_ALIGNMENT spare bytes, so that a back end may round its address up."""
 
 
-SCRATCH_ALIGNMENT = 64
+CACHE_LINE = SCRATCH_ALIGNMENT = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,6 +219,8 @@ class Loop:
     step: int
     mask: Tile | None
     body: Block
+    lead: Tile | None = None
+    """A hint: after this many elements, stores start on a cache line."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,12 +110,14 @@ class Writer:
         return self.pure(ssa.LastLane, operand.dtype, set(operand.axes) - {axis}, axis, operand)
 
     @contextmanager
-    def loop(self, start: Tile, stop: Tile, step: int, axis: int | None = None) -> Iterator[tuple[Tile, Tile | None]]:
+    def loop(
+        self, start: Tile, stop: Tile, step: int, axis: int | None = None, lead: Tile | None = None
+    ) -> Iterator[tuple[Tile, Tile | None]]:
         """Gives the index, and the mask if the loop runs along a tile axis."""
         with self._scope(is_loop=True) as scope:
             index, mask = self._new(self.index, ()), None if axis is None else self._new(BOOL, [axis])
             yield index, mask
-        self.add(ssa.Loop(index, start, stop, step, mask, tuple(scope.body)))
+        self.add(ssa.Loop(index, start, stop, step, mask, tuple(scope.body), lead))
 
     def overlay(self, condition: Tile, compute_part: Callable[[], Tile], base: Tile) -> Tile:
         with self._scope(is_loop=False) as scope:

@@ -75,8 +75,8 @@ class _Printer:
                 self._below(result, tiles.get(limit))
             case ssa.Load(result, address, masks):
                 access = self._access(address, masks, result.axes)
-                for place, value in zip(access.places, access.load(result.dtype), strict=True):
-                    tiles.set(result, place, value)
+                for place, loaded in zip(access.places, access.load(result.dtype), strict=True):
+                    tiles.set(result, place, loaded)
             case ssa.Store(address, value, masks, streaming):
                 access = self._access(address, masks, address.axes)
                 values = [tiles.get(value, place, access.lanes) for place in access.places]
@@ -180,13 +180,28 @@ class _Printer:
             return
         [axis] = loop.mask.axes
         narrow = tiles.axes[axis].lanes
+        if loop.lead and loop.step > narrow:
+            self._aligned_loop(loop, axis, start, stop, tiles.get(loop.lead))
+            return
         if loop.step > narrow:
             end_of_whole = stop - ((stop - start) & (loop.step - 1))
             self._steps(loop, start, end_of_whole, loop.step)
             start = end_of_whole
-        tiles.sizes[axis] = narrow
+        self._narrow_steps(loop, axis, start, stop)
+
+    def _aligned_loop(self, loop: ssa.Loop, axis: int, start: Value, stop: Value, lead: Value) -> None:
+        """Narrow steps, whole tiles, and narrow steps again. Going round twice spares a second copy of the code."""
+        middle = (start + lead).apply("minimum", stop)
+        end = stop - ((stop - middle) & (loop.step - 1))
+        with self._function.count(start.like(0), start.like(2)) as turn:
+            is_first = turn.equal(0)
+            self._narrow_steps(loop, axis, is_first.select(start, end), is_first.select(middle, stop))
+            self._steps(loop, middle, is_first.select(end, middle), loop.step)
+
+    def _narrow_steps(self, loop: ssa.Loop, axis: int, start: Value, stop: Value) -> None:
+        narrow = self._tiles.sizes[axis] = self._tiles.axes[axis].lanes
         self._steps(loop, start, stop, narrow, masked=narrow > 1)
-        tiles.sizes[axis] = loop.step
+        self._tiles.sizes[axis] = loop.step
 
     def _steps(self, loop: ssa.Loop, start: Value, stop: Value, step: int, masked: bool = False) -> None:
         function, tiles = self._function, self._tiles

@@ -13,9 +13,8 @@ from onepass.backends.cpu.builder import Pointer
 from onepass.backends.cpu.tiles import Place, Tiles
 from onepass.formulas.value import Value
 from onepass.ir.nodes import DType
-from onepass.lower.ssa import Address, Tile
+from onepass.lower.ssa import CACHE_LINE, Address, Tile
 
-CACHE_LINE = 64
 PREFETCH_BYTES = 1024
 
 

@@ -109,7 +109,7 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[
     stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
     stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
     first = {path[0] for path in paths.values() if path}
-    for axis in sorted(reversed(kernel.memory_order), key=lambda axis: axis.extent <= SHORT and axis not in first):
+    for axis in sorted(kernel.memory_order[::-1], key=lambda axis: axis.extent <= SHORT and axis not in first):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):
             chosen.append(axis)
