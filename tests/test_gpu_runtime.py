@@ -1,4 +1,5 @@
 """Graphs on a CUDA device: a mock that checks each launch against its PTX, and a real one where there is one."""
+# ruff: noqa: F811
 
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 pytest.importorskip("triton")
 
+from gpu_fixtures import cupy, forget_devices, mock, real  # noqa: F401
 from gpu_mock import MockCupy
 from programs import Program
 from test_gpu_programs import CASES, check_case
@@ -19,40 +21,11 @@ from onepass.backends.gpu import toolchain
 from onepass.ir import build, combiners
 from onepass.ir.graph import Graph, Result, Update
 from onepass.ir.operators import BOOL, OPERATORS
-from onepass.runtime import buffers, cuda, program
+from onepass.runtime import buffers, program
 from onepass.runtime.device import Device, GpuUnavailable
 from onepass.runtime.program import CheckFailed, prepare
 
 GPU, F32, I64 = Device(0), np.dtype(np.float32), np.dtype(np.int64)
-
-
-@pytest.fixture(autouse=True)
-def forget_devices():
-    yield
-    cuda.gpu.cache_clear()
-    program._template.cache_clear()
-
-
-@pytest.fixture
-def mock(monkeypatch):
-    cupy = MockCupy()
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    cupy.watch(toolchain, monkeypatch)
-    return cupy
-
-
-@pytest.fixture
-def real():
-    try:
-        cuda.gpu(0)
-    except GpuUnavailable as error:
-        pytest.skip(str(error))
-    return sys.modules["cupy"]
-
-
-@pytest.fixture(params=["mock", "real"])
-def cupy(request):
-    return request.getfixturevalue(request.param)
 
 
 def send_graphs_to(cupy, monkeypatch):

@@ -172,4 +172,4 @@ def decide(convert: Callable[[Any], int], x: Lazy) -> Any:
 def _read_by_python(x: Lazy) -> Ref:
     if (recorder := active.get().recorder) and x.memory.stored is None:
         recorder.interrupted("Python reads a value here, so the work before it must finish first")
-    return realize([x])[0]
+    return fetch([x])[0]

@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any
 
 from onepass.frontend import purity
-from onepass.frontend.array import Lazy, realize, whole
+from onepass.frontend.array import Lazy, fetch, whole
 from onepass.frontend.library import read_only
 from onepass.frontend.memory import is_traceable
 from onepass.frontend.tape import Ref
@@ -33,7 +33,7 @@ def line_of_text(values: tuple[Any, ...], sep: str | None, end: str | None) -> R
 
 def _real(value: Any, freeze: Callable[[Any], Any]) -> Ref:
     if type(value) is Lazy:
-        return realize([value])[0]
+        return fetch([value])[0]
     return value.ref if type(value) is Varying else active.get().tape.operand(freeze(value))
 
 

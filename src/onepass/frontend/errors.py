@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 from onepass.ir.graph import SourceLine
+from onepass.runtime.device import Device
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,15 @@ class Fallback:
 
     def __str__(self) -> str:
         return f"{self.where}: {self.reason}"
+
+
+class MixedDevices(Fallback):
+    """The plain function may manage, if it moves the arrays itself. If it fails, this is what the user is told."""
+
+    @classmethod
+    def of(cls, name: str, device: Device, others: Device, definition: SourceLine) -> "MixedDevices":
+        advice = "move them to one device first, with cupy.asarray or cupy.asnumpy"
+        return cls(f"{name} is on {device}, but other arrays are on {others}: {advice}", user_line() or definition)
 
 
 class TraceError(Exception):

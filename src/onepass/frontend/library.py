@@ -10,6 +10,7 @@ import numpy as np
 from onepass.frontend import purity
 from onepass.frontend.array import Lazy, ensure_writeable, realize, snapshot, whole
 from onepass.frontend.memory import is_traceable
+from onepass.frontend.places import is_array, is_writeable, may_share_memory
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import Trace, abandon, active
 
@@ -25,8 +26,10 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     copies = [copy for target in targets if (copy := _make_private(trace, target))]
     refs = dict(zip(operands, realize(list(operands.values())), strict=True))
     for x in targets:
-        if x.size and x.memory.stored and not np.may_share_memory(refs[id(x)].value, x.memory.stored.value):
+        if x.size and x.memory.stored and not may_share_memory(refs[id(x)].value, x.memory.stored.value):
             abandon("it writes through a reshaped view that a copy of the array would not have")
+
+    function = trace.place.form_of(function) if operands else function
 
     def arguments(arrays: Mapping[int, Any]) -> tuple[Any, Any]:
         def fill(value: Any) -> Any:
@@ -44,7 +47,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     value = invoke(refs.keys() - map(id, targets))
     if not operands and not _arrays_in(value):
         return _as_constant(value)
-    if not targets and not all(array.flags.writeable for array in _arrays_in(value)):
+    if not targets and not all(map(is_writeable, _arrays_in(value))):
         value = invoke(())  # Views must not inherit the read-only flag.
     trace.library_seconds += time.perf_counter() - start
 
@@ -126,7 +129,7 @@ class _Outputs:
             tape.expect_alike(output)
             items = [self.wrap(item) for item in tape.unpack(output)]
             return getattr(value, "_make", type(value))(items)
-        if not isinstance(value, np.ndarray | np.generic):
+        if not is_array(value) and not isinstance(value, np.generic):
             tape.spoil()
             return _as_constant(value)
         tape.expect_alike(output)
@@ -151,7 +154,7 @@ class _Outputs:
             for memory in viewed:
                 memory.shared = True
             siblings = arrays[:number] + arrays[number + 1 :]
-            x.memory.shared = bool(viewed) or not array.flags.writeable or _overlaps(array, siblings)
+            x.memory.shared = bool(viewed) or not is_writeable(array) or _overlaps(array, siblings)
 
 
 def _as_constant(value: Any) -> Any:
@@ -170,9 +173,7 @@ def _arrays_in(value: Any) -> list[Any]:
 
 
 def _overlaps(array: Any, others: Sequence[Any]) -> bool:
-    return isinstance(array, np.ndarray) and any(
-        other is array or np.may_share_memory(array, other) for other in others
-    )
+    return is_array(array) and any(other is array or may_share_memory(array, other) for other in others)
 
 
 def read_only(operand: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import bytecode, effects, purity
+from onepass.frontend import bytecode, effects, places, purity
 from onepass.frontend.array import whole
 from onepass.frontend.lazy.handle import LazyArray, view
 from onepass.frontend.memory import is_traceable
@@ -19,6 +19,8 @@ from onepass.frontend.proxy import Handler, Proxy
 from onepass.frontend.tape import Ref
 from onepass.frontend.trace import Trace, abandon
 from onepass.frontend.varying import NUMBER_TYPES, Varying
+from onepass.runtime.cuda import required
+from onepass.runtime.device import Device
 
 Changes: TypeAlias = Callable[[str, Any], bool]
 """Whether the number of some name is known to change between calls."""
@@ -94,6 +96,10 @@ class Membrane:
         if purity.is_inert(value):
             tape.require("{} is {}", ref, tape.constant(value))
             return value
+        if twin := places.numpy_twin(value):
+            tape.require("{} is {}", ref, tape.constant(value))
+            self._use_cupy(name)
+            return self.enter_constant(twin)
         if kind is FunctionType and purity.is_users(value):
             tape.require("{}.__code__ is {}", ref, tape.constant(value.__code__))
         elif issubclass(kind, _UNIQUE):
@@ -171,6 +177,14 @@ class Membrane:
                 object.__setattr__(proxy, "_onepass_handler", None)
             vars(self).clear()
 
+    def _use_cupy(self, name: str) -> None:
+        """With no array to go by, CuPy's functions work on its current device."""
+        if self.trace.place is places.ON_HOST:
+            current = required("cupy").cuda.runtime.getDevice
+            number = self.tape.read("{}()", current(), self.tape.constant(current))
+            self.tape.require_equal(number)
+            self.trace.settle(Device(number.value), name)
+
     def _enter_argument(self, ref: Ref, name: str) -> Any:
         if type(ref.value) in (bool, int, str):
             self.tape.hints.append(ref)
@@ -191,7 +205,7 @@ class Membrane:
 
     def _enter_array(self, ref: Ref, name: str) -> Any:
         self.tape.require_layout(ref)
-        array = whole(self.trace.admit(ref))
+        array = whole(self.trace.admit(ref, name))
         self._entered[id(ref.value)] = ref, array
         if self.trace.recorder:
             self.trace.recorder.names[ref.name] = name

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onepass.formulas.casts import is_bfloat16
+from onepass.frontend.places import is_cupy, may_share_memory
 from onepass.frontend.tape import Ref
 from onepass.frontend.values import is_compiled, part_dtype
 from onepass.frontend.windows import Order, order_of
@@ -55,7 +56,7 @@ class Memory:
 
 def is_traceable(array: Any) -> bool:
     """Objects, records and subclasses bring code or views of their own, which a trace could not follow."""
-    if type(array) not in ARRAY_TYPES:
+    if type(array) not in ARRAY_TYPES and not is_cupy(array):
         return False
     return (array.dtype.kind in "biufcmMSU" and array.itemsize > 0) or is_bfloat16(array.dtype)
 
@@ -86,7 +87,7 @@ def can_update(targets: Sequence[NDArray[Any]], arrays: Sequence[NDArray[Any]]) 
     views = [array for array in arrays if not array.flags.owndata]
     for target in targets:
         flags = target.flags
-        if not flags.writeable:
+        if not getattr(flags, "writeable", True):
             return False
         for other in views if flags.owndata else arrays:
             if other is not target and _may_overlap(target, other):
@@ -97,4 +98,4 @@ def can_update(targets: Sequence[NDArray[Any]], arrays: Sequence[NDArray[Any]]) 
 def _may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
     if isinstance(a, np.memmap) and isinstance(b, np.memmap) and a.filename == b.filename:
         return True  # Two mappings of a file share memory at different addresses.
-    return np.may_share_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+    return may_share_memory(a, b, _OVERLAP_EFFORT)

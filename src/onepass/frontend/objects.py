@@ -15,7 +15,8 @@ from types import (
 )
 from typing import Any
 
-from onepass.frontend import bytecode, dispatch, effects, purity, reflection, varying
+from onepass.frontend import bytecode, dispatch, effects, places, purity, reflection, varying
+from onepass.frontend.array import Lazy
 from onepass.frontend.errors import user_frame
 from onepass.frontend.membrane import Membrane
 from onepass.frontend.proxy import Proxy, handler_of, written
@@ -173,6 +174,9 @@ class Outsider(Instance):
             return function(*first, *args, **{**keywords, **kwargs})
         if replacement := reflection.REPLACEMENTS.get(id(target)):
             return replacement(self.membrane, *args, **kwargs)
+        if places.is_module_finder(target):
+            is_lazy = any(type(argument) is Lazy for argument in args)
+            return self.membrane.enter_constant((self.membrane.trace.place if is_lazy else places.ON_HOST).module)
         if target is super:
             return self.membrane.new_proxy(Super(self.membrane, *(args or _implicit_arguments())))
         if effects.makes_generator(target):

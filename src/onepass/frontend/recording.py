@@ -9,6 +9,7 @@ from onepass.frontend.tape import Ref
 from onepass.fusion.plan import Refusal
 from onepass.ir.graph import Graph, Origin, SourceLine, ancestry
 from onepass.ir.nodes import Node
+from onepass.runtime.device import HOST, Device
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Recording:
     """Why the function is left to NumPy, if it is. There are then no steps."""
     refusals: tuple[Refusal, ...] = ()
     """Why graphs end where no library call makes them."""
+    device: Device = HOST
 
 
 class Recorder:

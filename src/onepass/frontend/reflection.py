@@ -30,7 +30,7 @@ def cast(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """np.float32(x) and its like. A scalar may not fit in an integer type, which NumPy then reports."""
     x: Any = args[0] if len(args) == 1 and not kwargs else None
     if type(x) is Lazy and x.dtype.kind in "biuf":
-        if type_of(x) is np.ndarray and x.ndim:
+        if x.ndim and type_of(x) is not np.memmap:
             return args[0].astype(kind, copy=False)
         if x.is_scalar and issubclass(kind, np.floating):
             return args[0].astype(kind)

@@ -28,7 +28,7 @@ class Report(Findings):
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Say how a call of `function`, jitted or plain, would run. The arguments are left unchanged."""
     recording, settings = record(function, args, kwargs), options.current.get()
-    target = target_for(settings)
+    target = target_for(settings, recording.device)
     texts = cache(lambda routine: (routine_text(routine), target.code(routine)))
     steps: list[KernelReport | LibraryCall] = []
     refusals: list[Refusal] = list(recording.refusals)

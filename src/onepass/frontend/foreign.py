@@ -1,0 +1,121 @@
+"""CUDA arrays such as PyTorch's. A call sees them as CuPy's, through DLPack, and returns their own kind."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onepass.frontend import purity
+from onepass.frontend.places import is_cupy
+from onepass.runtime import cuda
+
+_DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
+_SEARCHED_ITEMS = 16
+"""Of each container. Looking through a long list would slow down calls that have nothing to do with a GPU."""
+
+
+def cuda_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
+    """Of any library, among the arguments or in their tuples, lists and dicts."""
+    pending = [*args, *kwargs.values()]
+    for value in itertools.islice(pending, len(pending) + _SEARCHED_ITEMS**2):  # A list may hold itself.
+        kind = type(value)
+        if kind is list or kind is dict or _is_tuple(kind):
+            pending += itertools.islice(value.values() if kind is dict else value, _SEARCHED_ITEMS)
+        elif _is_on_cuda(value):
+            yield value
+
+
+def call_with_cupy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Results are of the kind of the first array that is not CuPy's."""
+    model = next(itertools.filterfalse(is_cupy, cuda_arrays(args, kwargs)))
+    cupy, library = cuda.required("cupy"), sys.modules[type(model).__module__.partition(".")[0]]
+    if isinstance(model, getattr(sys.modules.get("torch"), "Tensor", ())):  # A subclass may come from anywhere.
+        library = sys.modules["torch"]
+    namespace = model.__array_namespace__() if hasattr(model, "__array_namespace__") else library
+    number = model.__dlpack_device__()[1]
+    cuda.gpu(number)
+
+    def exported(array: Any) -> Any:
+        if not is_cupy(array):
+            return array
+        return namespace.from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
+
+    inward = _Translation(lambda x: cupy.from_dlpack(x) if _is_on_cuda(x) and not is_cupy(x) else x)
+    with cupy.cuda.Device(number), _callers_stream_and_allocator(cupy, library, model):
+        positional, named = inward(args), inward(kwargs)
+        outward = _Translation(exported)
+        outward.known = {id(inner): (inner, outer) for outer, inner in inward.known.values()}
+        try:
+            return outward(function(*positional, **named))
+        finally:
+            for outer, inner in inward.known.values():
+                if type(outer) in (list, dict) and outer is not kwargs:
+                    outward.refill(outer, inner)
+
+
+def has_foreign_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return not all(map(is_cupy, cuda_arrays(args, kwargs)))
+
+
+def _is_on_cuda(value: Any) -> bool:
+    kind = type(value)
+    if kind is np.ndarray or not hasattr(kind, "__dlpack_device__"):
+        return False
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    except (ValueError, BufferError):  # DLPack has no name for its device.
+        return False
+
+
+def _is_tuple(kind: type) -> bool:
+    return kind is tuple or (issubclass(kind, tuple) and purity.is_named_tuple(kind))
+
+
+class _Translation:
+    """A copy of some containers, with their leaves converted. One object stays one object."""
+
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self.known: dict[int, tuple[Any, Any]] = {}
+        self._convert = convert
+
+    def __call__(self, value: Any) -> Any:
+        kind = type(value)
+        if id(value) not in self.known:
+            if kind is list or kind is dict:
+                self.known[id(value)] = value, kind()
+                self.refill(self.known[id(value)][1], value)
+            elif _is_tuple(kind):
+                self.known[id(value)] = value, tuple.__new__(kind, map(self, value))
+            else:
+                self.known[id(value)] = value, self._convert(value)
+        return self.known[id(value)][1]
+
+    def refill(self, container: Any, source: Any) -> None:
+        if type(source) is list:
+            container[:] = map(self, source)
+            return
+        if list(container) != list(source):  # The caller may be iterating over it.
+            container.clear()
+        container.update({key: self(item) for key, item in source.items()})
+
+
+@contextmanager
+def _callers_stream_and_allocator(cupy: Any, library: Any, model: Any) -> Iterator[None]:
+    """PyTorch's. With any other library CuPy's are used, and DLPack orders the two streams."""
+    if library.__name__ != "torch":
+        yield
+        return
+    theirs = library.cuda.current_stream(model.device)
+    is_recent = hasattr(cupy.cuda.Stream, "from_external") and hasattr(theirs, "__cuda_stream__")
+    stream = cupy.cuda.Stream.from_external(theirs) if is_recent else cupy.cuda.ExternalStream(theirs.cuda_stream)
+    with stream, cupy.cuda.using_allocator(partial(_allocate, cupy.cuda, library, model.device)):
+        yield
+
+
+def _allocate(memory: Any, torch: Any, device: Any, size: int) -> Any:
+    owner = torch.empty(size, dtype=torch.uint8, device=device)
+    return memory.MemoryPointer(memory.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0)
