@@ -9,9 +9,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import onepass
+from onepass.frontend.operators import plain
+
 AROUND_VECTORS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129]
 AROUND_BLOCKS = [255, 256, 257, 511, 513, 1023, 1024, 1025, 2047, 2048, 2049, 4095, 4097, 8193]
+LONGEST_PYTHON_LOOP = 300
 DTYPES = ["float32", "float64", "float32", "float64", "int64", "int32", "int16", "int8", "uint8", "uint64"]
+
+
+def segmented_maximum(left, right):
+    """It does not commute."""
+    return np.where(right[1], right[0], np.maximum(left[0], right[0])), left[1] | right[1]
+
+
+def leaky_bucket(level, x):
+    return np.minimum(np.maximum(level + x, 2) - 2, 6), level
+
+
+SCOPE = {"np": np, "onepass": plain, "segmented_maximum": segmented_maximum, "leaky_bucket": leaky_bucket}
 
 
 @dataclass
@@ -36,22 +52,26 @@ class Program:
     def __init__(self, seed, largest):
         self.seed, self.largest, self.rng = seed, largest, random.Random(seed)
         self.arguments, self.lines, self.values = {}, [], {}
+        self.filtered = []  # Their lengths depend on the data, so they are only returned.
         self.dtype = self.rng.choice(DTYPES)
         self._argument(self._shape())
         for _ in range(self.rng.randint(1, 10)):
             candidates = [name for name, value in self.values.items() if value.ndim and name[0] != "i"]
             name = self.rng.choice(candidates[-3:])
-            self.rng.choice([self._map, self._map, self._view, self._write, self._reduce, self._move])(name)
-        results = [*self.values][-1:] + self.rng.sample([*self.values], min(2, len(self.values)))
+            steps = [self._map, self._map, self._view, self._write, self._reduce, self._move]
+            self.rng.choice([*steps, *steps, self._scan, self._filter, self._scatter, self._histogram])(name)
+        results = [*self.values][-1:] + self.rng.sample([*self.values], min(2, len(self.values))) + self.filtered
         body = "".join(f"    {line}\n" for line in self.lines)
         self.source = f"def program({', '.join(self.arguments)}):\n{body}    return {', '.join(results)}\n"
 
     def run(self, jit):
-        """The results, and all the memory around the arguments."""
-        scope, rng = {"np": np}, np.random.default_rng(self.seed)
+        """The results, and all the memory around the arguments. Without a compiler, the operators are plain too."""
+        scope, rng = dict(SCOPE), np.random.default_rng(self.seed)
         exec(self.source, scope)
         arrays, bases = zip(*(argument.make(rng) for argument in self.arguments.values()), strict=True)
-        return [*jit(scope["program"])(*arrays), *bases]
+        if (function := jit(scope["program"])) is not scope["program"]:
+            scope["onepass"] = onepass
+        return [*function(*arrays), *bases]
 
     def _shape(self):
         extents = AROUND_VECTORS + AROUND_BLOCKS + [self.rng.randrange(1, self.largest) for _ in range(6)]
@@ -71,7 +91,7 @@ class Program:
         return name
 
     def _let(self, expression):
-        value = np.asarray(eval(expression, {"np": np}, self.values))
+        value = np.asarray(eval(expression, dict(SCOPE), self.values))
         if value.size <= 4 * self.largest and value.ndim < 6:
             name = f"v{len(self.values)}"
             self.values[name] = value
@@ -158,3 +178,47 @@ class Program:
             count = self.rng.choice(AROUND_VECTORS)
             i = self._argument((count,), self.rng.choice(["int64", "int32"]), -shape[axis], shape[axis], prefix="i")
             self._let(f"{x}[{':, ' * axis}{i}]")
+
+    def _scan(self, x):
+        shape = self.values[x].shape
+        axis = self.rng.randrange(len(shape))
+        forms = [
+            f"({x} % 3).cumsum({self.rng.choice([axis, axis, None])}) % 7",
+            f"np.maximum.accumulate({x}, {axis})",
+            f"np.logical_xor.accumulate({x} > 2, {axis})",
+        ]
+        if shape[axis] < LONGEST_PYTHON_LOOP:
+            pair, reverse = f"segmented_maximum, (0, False), ({x} % 5, {x} == 1), {axis}", self.rng.random() < 0.5
+            fold = f"onepass.fold(leaky_bucket, np.{self.dtype}(3), {x} % 5, {axis})[{self.rng.randint(0, 1)}]"
+            forms += [f"onepass.scan({pair}, {reverse})[0]", f"onepass.reduce({pair})[0]", fold]
+        self._let(f"({self.rng.choice(forms)}).astype('{self.dtype}')")
+
+    def _filter(self, x):
+        mask = f"{x} + {self._partner(self.values[x].shape)} > {self.rng.choice([-1, 2, 4, 99])}"
+        form = self.rng.randrange(4)
+        if form == 0:
+            self._let(f"(({x}[{mask}] % 3).sum() % 7).astype('{self.dtype}')")
+        elif form == 1:
+            self.lines.append(self.rng.choice([f"{x}[{mask}] += 1", f"{x}[{mask}] = {x}[{mask}] % 3"]))
+        else:
+            rows = f"{x}[({mask})[:{', 0' * (self.values[x].ndim - 1)}]]"
+            self.filtered.append(self.rng.choice([f"{x}[{mask}] + 1", f"np.flatnonzero({mask})", rows]))
+
+    def _scatter(self, x):
+        shape = self.values[x].shape
+        axis, count = self.rng.randrange(len(shape)), self.rng.choice(AROUND_VECTORS + AROUND_BLOCKS)
+        count = min(count, max(self.largest * shape[axis] // math.prod(shape), 1))
+        i = self._argument((count,), self.rng.choice(["int64", "int32"]), -shape[axis], shape[axis], prefix="i")
+        y, key = self._partner((*shape[:axis], count, *shape[axis + 1 :])), f"{':, ' * axis}{i}"
+        forms = [f"{x}[{key}] = {y}", f"{x}[{key}] += {y}", f"np.maximum.at({x}, np.s_[{key}], {y})"]
+        self.lines.append(self.rng.choice([*forms, f"np.add.at({x}, np.s_[{key}], {y} % 2); {x} %= 7"]))
+
+    def _histogram(self, x):
+        bins, index = self.rng.choice([5, 64, 3000]), f"({x}.ravel() % 5).astype(int)"
+        forms = [
+            f"np.bincount({index}, minlength={bins})",
+            f"np.bincount({index}, {x}.ravel() % 3, {bins})",
+            f"np.histogram({x}, {bins}, (0, 4))[0]",
+            f"np.add.reduceat({x} % 3, np.arange(0, {self.values[x].shape[0]}, {bins}))",
+        ]
+        self._let(f"({self.rng.choice(forms)} % 7).astype('{self.dtype}')")

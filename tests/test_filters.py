@@ -46,6 +46,8 @@ STORED = [
     "y[x > t] = x[0]; y",
     "x[:, x[0] > t], x[x > t, None]",
     "x[x[0] > t]",
+    "k = x[x > t]; j = np.nan_to_num(k, copy=False); len(j); j += 1; k",
+    "np.bitwise_and.reduce(x.astype('u1')[x > t], dtype=int), x[x > t].mean(where=False)",
     "np.histogram(x[x > t]), np.bincount(x.astype(int)[x > t], y[x > t], 3)",
 ]
 

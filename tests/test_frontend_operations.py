@@ -71,11 +71,11 @@ LIBRARY = """
 np.cumsum(x * y, 1) + 1, np.sort(x, axis=None), x.argsort(kind="stable")
 x[0] @ y[0].T, np.einsum("ijk,ijk->ki", x, y), np.maximum.accumulate(y)
 x[y > 4] * 2, np.nonzero(x > 4), np.unique(y, return_counts=True)
-x[[0, 0, 2]] = y; x[x > 4] *= y[0, 0, 0] > 0; x + 1
+x[[0, 0, 2]] = y; np.place(x, x > 4, y); x + 1
 before = x * 1; np.maximum.at(x, ([0, 0], [1, 1]), y[0, :2].astype(x.dtype)); x[1].sort(); before, x
-z = x * 1; w = z + 1; z[[1]] = 0; z[[2]] = 1; z, w
+z = x * 1; w = z + 1; np.negative.at(z, [1]); np.square.at(z, [2]); z, w
 np.einsum("iij->ij", x[:, :3]), x.imag
-np.cumsum(y, axis=0, out=x[::-1])
+np.subtract.accumulate(y, axis=0, out=x[::-1])
 np.fft.rfft(y * 1.0) * 2
 x[:0] + 1, x[:0].sum(0), np.zeros((0, 2)), np.linspace(0, 1, 5) * x, np.eye(3)
 np.array([x.max(), 2]), np.modf(x / 2), np.concatenate([y] * 17), x < 2**70, np.allclose(x, y)

@@ -126,6 +126,7 @@ def test_bincount_remembers_that_minlength_was_too_short():
         "np.histogram(x, 30, (0.1, 9.1), weights=w)",
         "np.histogram(x.reshape(-1, 2), 7, (2, 9), density=True)",
         "np.histogram(x * 0, 3)",
+        "np.histogram(x, 11, (1, x.max()))",
         "np.histogram(x, [0, 1, 1, 2.5, 9], weights=w.astype(int))",
         "np.histogram(x, e, weights=w, density=True)",
         "np.histogram2d(x, w, (30, 4))",

@@ -21,12 +21,15 @@ SUBJECTS = {
     "elementwise": "Other elementwise functions",
     "reductions": "Reductions",
     "statistics": "Statistics and vectors",
+    "scans": "Scans",
+    "filters": "Filters",
+    "scatters": "Scatters",
+    "histograms": "Histograms",
     "borrowed": "NumPy's own Python code, over the rest",
 }
-COMMON = """argsort argpartition bincount compress convolve corrcoef correlate cov cumprod cumsum delete digitize dot
-    einsum fft.fft frexp histogram inner insert isin ldexp linalg.solve logspace matmul median modf nancumsum nanmedian
-    nonzero partition percentile put quantile sort tensordot unique unwrap"""
-NEWER_THAN_NUMPY_2_0 = ["unstack"]
+COMMON = """argsort argpartition convolve corrcoef correlate cov delete dot einsum fft.fft frexp inner insert isin ldexp
+    linalg.solve logspace matmul median modf nanmedian partition percentile quantile sort tensordot unique unwrap"""
+NEWER_THAN_NUMPY_2_0 = {"borrowed": ["unstack"], "scans": ["cumulative_prod", "cumulative_sum"]}
 
 PAGE = """# What is fused
 
@@ -39,8 +42,9 @@ function, and its reason.
 |---|---|
 {fused}
 
-So are operators, the methods of these names, basic and integer-array indexing, slice assignment, `x[mask] = scalar`,
-`ufunc.outer`, and `ufunc.reduce` for `add`, `multiply`, the extremes, and the logical and bitwise ufuncs.
+So are operators, the methods of these names, indexing and assignment by slices, integer arrays and masks, and
+`ufunc.outer`. So are `reduce`, `accumulate`, `at` and `reduceat` for `add`, `multiply`, the extremes, and the logical
+and bitwise ufuncs. [operators.md](operators.md) has the rules for scans, filters, scatters and histograms.
 
 ## Library calls
 
@@ -99,9 +103,10 @@ def listed(names: Iterable[str]) -> str:
 
 
 def page() -> str:
-    groups = defaultdict(list, borrowed=NEWER_THAN_NUMPY_2_0)
+    groups = defaultdict(list, NEWER_THAN_NUMPY_2_0)
     for function, implementation in RULES.items():
-        groups[implementation.__module__.rpartition(".")[2]] += (name_of(function) or "").split()
+        name = name_of(function) or ""
+        groups["scans" if name.startswith("nancum") else implementation.__module__.rpartition(".")[2]] += name.split()
     ufuncs = [name for name in OPERATORS if isinstance(getattr(np, name, None), np.ufunc)]
     rows = {
         "Ufuncs, with `out=`, `where=` and `dtype=`": ufuncs,

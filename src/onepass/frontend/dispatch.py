@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -26,6 +27,8 @@ something wherever NumPy would, but need not match the error: the plain function
 """
 ON_SELECTIONS: dict[str, Rule] = {}
 """By the operation's name, for filtered operands. Each takes the ordinary rule and then its arguments."""
+interceptor: ContextVar[Rule | None] = ContextVar("onepass.interceptor", default=None)
+"""Is offered (function, args, kwargs) first, for operands that wrap lazy arrays. It declines with NotImplemented."""
 _KEEP_SUBCLASSES: set[Rule] = set()
 _CREATORS: set[Rule] = set()
 
@@ -61,6 +64,8 @@ def perform(
     name: str, implementation: Rule | None, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """function(*args, **kwargs). An operation within a rule keeps the name of the user's own."""
+    if (intercept := interceptor.get()) and (result := intercept(function, args, kwargs)) is not NotImplemented:
+        return result
     trace = active.get()
     outer = trace.operation
     if not outer:
@@ -69,12 +74,10 @@ def perform(
             args, kwargs = varying.pin((args, kwargs)) if kwargs else (varying.as_operands(name, args), kwargs)
     try:
         if trace.has_selections and (filtered := list(selection.selections_in([args, list(kwargs.values())]))):
-            if (special := ON_SELECTIONS.get(name)) and implementation:
+            special, names = ON_SELECTIONS.get(name), tuple(kwargs)
+            if special and implementation and _accepts(implementation, len(args), names):
                 with suppress(Declined):
-                    if all(
-                        _accepts(each, len(args) + (each is special), tuple(kwargs))
-                        for each in (implementation, special)
-                    ):
+                    if _accepts(special, len(args) + 1, names):
                         return special(implementation, *args, **kwargs)
             selection.resolve(filtered)  # Now, since evaluation leaves the nodes that a rule holds out of date.
         try:

@@ -30,7 +30,8 @@ from onepass.frontend.rules import (
 from onepass.frontend.trace import abandon
 from onepass.frontend.windows import c_order
 
-RULE_MODULES = (arranging, borrowed, creation, elementwise, filtered, grids, histograms, lookup, shaping, statistics)
+RULE_MODULES = (arranging, borrowed, creation, filtered, grids, histograms, lookup, shaping, statistics)
+"""They register their rules on import, as do those that are used below."""
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
@@ -160,7 +161,7 @@ def _attribute(name: str, function: Any) -> property:
         return perform(function.__name__, RULES.get(function), fetch, (self,), {})
 
     def assign(self: Lazy, value: Any) -> None:
-        if name not in ("real", "imag") or self.is_scalar or self.dtype.kind != "c":
+        if self.is_scalar or name not in (("real", "imag") if self.dtype.kind == "c" else ("real",)):
             abandon(f"it sets an array's .{name}")
         get(self)[...] = value
 
@@ -170,7 +171,7 @@ def _attribute(name: str, function: Any) -> property:
 def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
     if convert in (bool, int, operator.index):
         return lambda self: decide(convert, self)
-    return lambda self, *args: convert(reveal(self), *args)
+    return lambda self, *args: convert(reveal(self, as_floats=convert in (float, complex)), *args)
 
 
 def _reader(name: str) -> Callable[..., Any]:

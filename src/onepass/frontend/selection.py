@@ -78,6 +78,8 @@ class Compressed:
 def resolve(arrays: Sequence[Lazy]) -> None:
     """Evaluate filtered arrays together, and make ordinary ones of them. A replay must find the same lengths."""
     trace, distinct = active.get(), {id(x): x for x in arrays}.values()
+    if trace.recorder and distinct:
+        trace.recorder.interrupted("this needs the length of a filtered array, which must be stored first")
     vectors = [Compressed(x) for x in distinct]
     for x in distinct:
         x.selection = None  # Its full-size value is then not kept.
@@ -87,6 +89,8 @@ def resolve(arrays: Sequence[Lazy]) -> None:
         trace.tape.expect_alike(array)
         x.memory = trace.adopt(array)
         x.window = whole(x.memory).window
+        if (history := trace.history()) and x.memory.value and vector.memory.value:
+            history.stored([(x.memory.value, build.reshape(vector.memory.value, x.memory.value.shape))])
 
 
 def _as_rows(vector: NDArray[Any], dtype: DType, row: Shape) -> NDArray[Any]:

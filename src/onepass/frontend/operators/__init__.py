@@ -4,12 +4,14 @@ Each has a meaning in `plain` NumPy, and a `traced` form for elementwise operato
 """
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from onepass.frontend import purity
 from onepass.frontend.decorator import jit
 from onepass.frontend.errors import TraceError
+from onepass.frontend.lazy import LazyArray, evaluate
 from onepass.frontend.operators import plain, traced
 from onepass.frontend.trace import active
 
@@ -42,7 +44,8 @@ def scatter(op: Operator, identity: Any, dest: Any, index: Any, values: Any) -> 
 @purity.transparent
 def fold(step: Operator, state: Any, xs: Any, axis: int = 0) -> tuple[Any, Any]:
     """Run `state, y = step(state, x)` for each slice along an axis. Gives the last state, and every y along it."""
-    return _call("fold", step, state, xs, axis)
+    state, ys = _call("fold", step, state, xs, axis)
+    return state, ys
 
 
 def _call(name: str, op: Operator, *args: Any) -> Any:
@@ -50,10 +53,11 @@ def _call(name: str, op: Operator, *args: Any) -> Any:
         raise TypeError(f"{name} needs a function as its first argument, not {type(op).__name__}")
     if active.get(None):
         return _either(name, op, *args)
-    try:
-        return _jitted(name, getattr(op, "__code__", None) or getattr(op, "__name__", type(op)))(name, op, *args)
-    except TraceError:
-        pass
+    if LazyArray in map(type, args):
+        args = evaluate(*args)
+    code: Any = getattr(op, "__code__", None) or getattr(op, "__name__", type(op))
+    with suppress(TraceError):
+        return _jitted(name, code)(name, op, *args)
     return _either(name, op, *args)
 
 

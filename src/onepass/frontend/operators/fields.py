@@ -106,6 +106,7 @@ def settled(initial: Sequence[Any], rows: Sequence[Field], advance: Callable[[li
             if dtype != old.dtype and type(leaf) not in _NUMBERS:
                 name = f"field {place} of the state" if len(state) > 1 else "the state"
                 raise TypeError(f"a step changes the dtype of {name} from {old.dtype} to {dtype}; cast one with astype")
+            dtype = np.result_type(dtype, leaf) if type(leaf) in _NUMBERS else dtype
             following.append(Field(dtype, np.broadcast_shapes(old.shape, shape)))
         if following == state:
             return state

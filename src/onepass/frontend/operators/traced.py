@@ -79,7 +79,8 @@ def scatter(op: Operator, identity: Any, dest: Any, index: Any, values: Any) -> 
     if any(each.dtype.kind not in "iu" for each in indices):
         raise IndexError("the indices must be integers")
     for x, term in zip(bins, terms, strict=True):
-        np.copyto(np.empty(0, x.dtype), np.empty(0, term.dtype) if type(term) is Lazy else term)  # For its error.
+        sample = np.empty(0, term.dtype) if isinstance(term, Lazy) else term
+        np.copyto(np.empty(0, x.dtype), sample)  # It raises if the cast is not allowed.
     rows = [Field(x.dtype, shape[len(indices) :]) for x in bins]
     combiner, extras = _associative(op, identity, dest, rows, Law.COMMUTATIVE)
     parts = [_node(term, x.dtype) for x, term in zip(bins, terms, strict=True)]
@@ -156,7 +157,7 @@ def _associative(op: Operator, identity: Any, tree: Any, rows: list[Field], law:
         return combiners.of_ufunc(op.__name__, rows[0].dtype, keeps_negative_zero=True), []
     formula = Formula(parameters, _nodes(results, rows), inlines_constants=True)
     name, neutral = "operator", leaves(varying.pin(identity))
-    if not formula.captured and all(isinstance(leaf, int | float | np.generic) for leaf in neutral):
+    if not formula.captured and all(_fits(leaf, row.dtype) for leaf, row in zip(neutral, rows, strict=True)):
         literals = [build.literal(leaf, row.dtype) for leaf, row in zip(neutral, rows, strict=True)]
         return combiners.combiner(name, literals, lambda left, right: formula([*left, *right], []), law), []
 
@@ -167,7 +168,13 @@ def _associative(op: Operator, identity: Any, tree: Any, rows: list[Field], law:
         return [apply("where", right[-1], apply("where", left[-1], c, b), a) for a, b, c in triples]
 
     extras = [*formula.captured, build.literal(True, BOOL)]
-    return combiners.combiner(name, [build.literal(0, x.dtype) for x in (*rows, *extras)], flagged, law), extras
+    dtypes = [*(row.dtype for row in rows), *(extra.dtype for extra in extras)]
+    return combiners.combiner(name, [build.literal(0, dtype) for dtype in dtypes], flagged, law), extras
+
+
+def _fits(leaf: Any, dtype: DType) -> bool:
+    is_number = isinstance(leaf, int | float | np.bool_ | np.integer | np.floating)
+    return is_number and (dtype.kind == "f" or bool(np.array(leaf).astype(dtype) == leaf))
 
 
 def _sample(leaf: Any) -> Any:

@@ -3,6 +3,7 @@
 Each takes the operation's ordinary rule. If it declines, the filtered operands are stored and that rule goes on.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -79,8 +80,8 @@ def _map(rule: Rule, *args: Any, **kwargs: Any) -> Any:
         if same := [x for x in filtered if _full(x) is full]:
             return same[0]
         is_by_row = full.memory.order == c_order(full.ndim) and full.ndim == filtered[0].ndim
-        if not is_by_row or full.shape[0] != mask.size:
-            raise Declined("the result is not laid out by rows")
+        if not is_by_row or any(_full(x).memory is full.memory for x in filtered) or full.shape[0] != mask.size:
+            raise Declined("the result is not a new array, laid out by rows")
         return selected(full, mask)
 
     result = rule(*_full(args), **{name: _full(value) for name, value in kwargs.items()})
@@ -95,16 +96,19 @@ def _power(rule: Rule, base: Any, exponent: Any, **kwargs: Any) -> Any:
 
 def _operand(x: Any, options: dict[str, Any]) -> tuple[Lazy, Lazy]:
     """The first argument's full-size value and mask, if it is the only array."""
-    if type(x) is not Lazy or not x.selection or any(type(value) in (Lazy, tuple) for value in options.values()):
+    has_arrays = "where" in options or any(type(value) in (Lazy, tuple, np.ndarray) for value in options.values())
+    if type(x) is not Lazy or not x.selection or has_arrays:
         raise Declined("these arguments are not compiled for a filtered array")
     return x.selection
 
 
-def _padded(full: Lazy, mask: Lazy, name: str) -> Lazy:
+def _padded(full: Lazy, mask: Lazy, name: str, cast_to: Any = None) -> Lazy:
     """With an operator's identity in the places that are left out."""
     dtype = values.part_dtype(full.dtype)
     if is_storage_only(dtype) or (name.startswith("bitwise") and dtype.kind == "f"):
         raise Declined(f"{name} of filtered {dtype} is not compiled")
+    if cast_to is not None and getattr(np, name).identity not in (0, 1):
+        raise Declined("the identity would not survive the cast")
     identity = values.cast(combiners.of_ufunc(name, dtype, keeps_negative_zero=True).identity[0], full.dtype)
     return fresh(choose(by_row(read(mask), full.ndim), read_value(full), identity), c_order(full.ndim))
 
@@ -116,13 +120,12 @@ def _is_across_rows(full: Lazy, axis: Any) -> bool:
 def _total(name: str, default: int | None, rule: Rule, x: Any, /, *args: Any, **options: Any) -> Any:
     axis = args[0] if args else options.pop("axis", default)
     full, mask = _operand(x, options)
-    has_identity = getattr(np, name).identity is not None
-    if args[1:] or (not has_identity and options.get("dtype") is not None):
+    if args[1:]:
         raise Declined("these arguments are not compiled for a filtered array")
     if not _is_across_rows(full, axis):
         return selected(rule(full, axis, **options), mask)
-    result = rule(_padded(full, mask, name), axis, **options)
-    if not has_identity and "initial" not in options:
+    result = rule(_padded(full, mask, name, options.get("dtype")), axis, **options)
+    if getattr(np, name).identity is None and "initial" not in options:
         check_none(apply("invert", read(mask.any())))  # type: ignore[attr-defined]
     return result
 
@@ -136,14 +139,14 @@ def _average(rule: Rule, x: Any, /, axis: Any = None, **options: Any) -> Any:
 
 def _running(name: str, rule: Rule, x: Any, /, **options: Any) -> Any:
     full, mask = _operand(x, options)
-    if full.ndim > 1 or (getattr(np, name).identity is None and options.get("dtype") is not None):
+    if full.ndim > 1:
         raise Declined("only a filtered vector is scanned")
-    return selected(rule(_padded(full, mask, name), **options), mask)
+    return selected(rule(_padded(full, mask, name, options.get("dtype")), **options), mask)
 
 
-def _narrowed(x: Any, key: Lazy) -> tuple[Lazy, Lazy]:
+def _narrowed(x: Any, key: Any) -> tuple[Lazy, Lazy]:
     """For a filtered array under a further mask, its full-size value and both masks together."""
-    if not (traced(x).selection and key.selection and key.ndim == 1):
+    if not (traced(x).selection and type(key) is Lazy and key.selection and key.ndim == 1):
         raise Declined("the array and its mask are not both filtered")
     return _full(x), fresh(apply("bitwise_and", read(_common_mask([x, key])), read(_full(key))), (0,))
 
@@ -170,9 +173,10 @@ def _index(rule: Rule, x: Any, key: Any) -> Lazy:
 
 
 def _assign(rule: Rule, x: Any, key: Any, value: Any) -> None:
-    if not filters.is_mask(key):
+    first = key[0] if type(key) is tuple and key else key
+    if not filters.is_mask(first):
         return _scatter(scatters.assign, x, key, value)
-    if traced(x).selection or key.selection:
+    if traced(x).selection or first.selection:
         return filters.assign(*_narrowed(x, key), value)
     return filters.setitem(x, key, value)
 
@@ -185,8 +189,8 @@ def _scatter(rule: Rule, x: Any, key: Any, value: Any) -> None:
 
 def _binned(samples: int, rule: Rule, *args: Any, **kwargs: Any) -> Any:
     """The samples come first. The weights, if any, are the only other filtered argument."""
-    bound = _bound(rule, args, kwargs)
-    data = [*args[:samples], *[weights for weights in [bound.get("weights")] if weights is not None]]
+    weights = inspect.signature(rule).bind(*args, **kwargs).arguments.get("weights")
+    data = [*args[:samples], *([] if weights is None else [weights])]
     filtered = list(selections_in([*args, *kwargs.values()]))
     if len(args) < samples or len(filtered) != len(data) or not all(type(x) is Lazy and x.selection for x in data):
         raise Declined("only some of the data are filtered")
@@ -195,12 +199,8 @@ def _binned(samples: int, rule: Rule, *args: Any, **kwargs: Any) -> Any:
     return rule(*_full(args), **{name: _full(value) for name, value in kwargs.items()}, kept=_common_mask(data))
 
 
-def _bound(rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip(rule.__code__.co_varnames, args, strict=False)) | kwargs
-
-
 def _digitize(rule: Rule, x: Any, bins: Any, right: Any = False) -> Lazy:
-    if any(True for _ in selections_in([bins])):
+    if list(selections_in(bins)):
         raise Declined("the edges are filtered")
     full, mask = _operand(x, {"right": right})
     return selected(rule(full, bins, right), mask)

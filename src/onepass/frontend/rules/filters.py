@@ -94,7 +94,8 @@ def nonzero(a: Any) -> tuple[Lazy, ...]:
 def argwhere(a: Any) -> Any:
     """With several columns the result is column-major, which only its length can lay out."""
     if traced(a).ndim != 1:
-        return np.stack(nonzero(a)).T
+        columns: Any = nonzero(a)
+        return np.stack(columns).T
     return _select(build.reshape(build.iota(a.size), (a.size, 1)), node_of(a, BOOL))
 
 

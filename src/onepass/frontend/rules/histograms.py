@@ -34,7 +34,7 @@ from onepass.frontend.rules.terms import (
 from onepass.frontend.trace import active
 from onepass.frontend.windows import c_order
 from onepass.ir import build, combiners
-from onepass.ir.nodes import Node, Shape, is_storage_only
+from onepass.ir.nodes import DType, Node, Shape, is_storage_only
 
 _COUNTING_INSTRUCTIONS, _BINNING_INSTRUCTIONS = 16, 64  # NumPy's, for each element.
 _EXACT_INTEGERS = 2**53
@@ -92,14 +92,13 @@ def histogramdd(
     *,
     kept: Lazy | None = None,
 ) -> tuple[Any, list[Any]]:
-    if type(sample) is Lazy and sample.ndim == 2:
-        columns = list(np.transpose(sample))
+    if getattr(sample, "ndim", 0) == 2:
+        columns = list(sample.T)
     else:
         columns = [traced(column) for column in (sample if type(sample) in (list, tuple) else [sample])]
     scale = None if weights is None else as_array(weights)
-    if not columns or any(
-        x.ndim != 1 or x.shape != columns[0].shape for x in [*columns, *[scale] * (scale is not None)]
-    ):
+    vectors = columns if scale is None else [*columns, scale]
+    if not columns or any(x.ndim != 1 or x.shape != columns[0].shape for x in vectors):
         raise Declined("the coordinates and weights are not vectors of one length")
     if scale is not None and not np.can_cast(scale.dtype, DOUBLE):
         raise Declined("these weights are not compiled")
@@ -192,29 +191,33 @@ def _axes(
     unbounded = [place for place in counts if ranges[place] is None]
     if unbounded:
         _ensure_any(kept)
-    extremes = [_extreme(ufunc, samples[place], kept) for place in unbounded for ufunc in (np.minimum, np.maximum)]
-    found = iter(fetch(extremes))
-    axes = []
-    for place, x in enumerate(samples):
-        if place in given:
-            axes.append(_Axis(given[place], is_uniform=False))
-            continue
-        if ranges[place] is None:
-            array = trace.tape.call(
-                partial(_equal_edges, edges, x.dtype, counts[place], None), next(found), next(found)
-            )
+    bounds = {
+        place: [_extreme(ufunc, samples[place], kept) for ufunc in (np.minimum, np.maximum)] for place in unbounded
+    }
+    bounds = {place: bounds.get(place) or list(ranges[place]) for place in counts}
+    pending = [bound for pair in bounds.values() for bound in pair if type(bound) is Lazy]
+    found, tape = dict(zip(map(id, pending), fetch(pending), strict=True)), trace.tape
+    for place, pair in bounds.items():
+        make = partial(_equal_edges, edges, samples[place].dtype, counts[place], place not in unbounded)
+        if any(id(bound) in found for bound in pair):
+            array = tape.call(make, *[found.get(id(bound)) or tape.operand(bound) for bound in pair])
         else:
-            constant = _equal_edges(edges, x.dtype, counts[place], tuple(ranges[place]))
-            array = trace.tape.call(np.ndarray.copy, trace.tape.operand(constant))
-        axes.append(_Axis(whole(trace.adopt(array)), is_uniform=True))
-    return axes
+            array = tape.call(np.ndarray.copy, tape.operand(make(*pair)))
+        given[place] = whole(trace.adopt(array))
+    return [_Axis(given[place], is_uniform=place in counts) for place in range(len(samples))]
 
 
-def _equal_edges(edges_for: Callable[..., Any], dtype: Any, count: int, bounds: Any, *extremes: Any) -> NDArray[Any]:
+def _equal_edges(edges_for: Callable[..., Any], dtype: DType, count: int, is_range: bool, *bounds: Any) -> NDArray[Any]:
+    """The bounds are a range, or else the extremes of the sample."""
     with np.errstate(all="ignore"):
-        edges: NDArray[Any] = np.array(edges_for(np.array(extremes, dtype), count, bounds))
-        if not ((edges[:-1] < edges[1:]).all() and 0 < count / (edges[-1] - edges[0]) < np.inf):
-            raise (Declined if bounds else ValueError)("the bins are too narrow or too wide for their dtype")
+        edges: NDArray[Any] = np.array(
+            edges_for(np.array(() if is_range else bounds, dtype), count, bounds if is_range else None)
+        )
+        keys = edges.astype(np.promote_types(dtype, edges.dtype))
+        lag = np.arange(count + 1) - np.floor((keys - keys[0]) * (count / (keys[-1] - keys[0])))
+    is_rounded = is_range and dtype.kind != "f" and np.abs(edges).max() >= _EXACT_INTEGERS
+    if is_rounded or not ((lag >= 0) & (lag <= 1)).all():  # Then `bin_of` could guess more than one bin out.
+        raise Declined("the bins are too narrow or too wide for their dtype")
     return edges
 
 
@@ -273,13 +276,14 @@ def _unsigned(number: int) -> Any:
 
 
 def _is_count(value: Any, least: int) -> bool:
-    return (type(value) is int or isinstance(value, np.integer)) and least <= value < _EXACT_INTEGERS
+    return (type(value) is int or isinstance(value, np.integer)) and least <= int(value) < _EXACT_INTEGERS
 
 
 def _is_range(bounds: Any) -> bool:
     if type(bounds) not in (list, tuple) or len(bounds) != 2:
         return False
-    return all(isinstance(bound, float | np.float32) or _is_count(bound, -_EXACT_INTEGERS) for bound in bounds)
+    numbers = [x.dtype.type(0) if type(x) is Lazy and x.is_scalar else x for x in bounds]
+    return all(isinstance(x, int | float | np.integer | np.float32) for x in numbers)
 
 
 def _flag(value: Any) -> bool:

@@ -28,9 +28,7 @@ _NUMPY_INSTRUCTIONS = 16  # For each element, which waits for the one before.
 
 def combiner_for(ufunc: np.ufunc, dtype: DType) -> Combiner:
     """For a scan or a scatter, where NumPy starts from the first term and rounds every step to the dtype."""
-    name = COMBINERS.get(ufunc.__name__)
-    if name is None or getattr(np, ufunc.__name__) is not ufunc:
-        raise Declined(f"{ufunc.__name__} is not known to be associative")
+    name = _combiner_name(ufunc)
     kinds = OPERATORS[name].kinds + "c" * (name == "add") if name == ufunc.__name__ else "b"
     if is_storage_only(compiled(dtype)) or dtype.kind not in kinds:
         raise Declined(f"this use of {ufunc.__name__} on {dtype} is not compiled")
@@ -41,6 +39,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     x = as_array(array)
     if not x.shape or axis is None or type(axis) is tuple:
         raise Declined("a scan needs one axis")
+    _combiner_name(ufunc)
     dimension = normalize_axis_index(integer(axis), x.ndim)
     result = accumulator(ufunc, compiled(x.dtype), None if dtype is None else np.dtype(dtype))
     combiner = combiner_for(ufunc, result)
@@ -80,6 +79,12 @@ def _cumulative(ufunc: np.ufunc) -> Rule:
         return np.concatenate([np.full_like(first, ufunc.identity), totals], along)
 
     return cumulative
+
+
+def _combiner_name(ufunc: np.ufunc) -> str:
+    if ufunc.__name__ not in COMBINERS or getattr(np, ufunc.__name__) is not ufunc:
+        raise Declined(f"{ufunc.__name__} is not known to be associative")
+    return COMBINERS[ufunc.__name__]
 
 
 def _accumulate(operands: list[NDArray[Any]], dimension: int) -> Any:

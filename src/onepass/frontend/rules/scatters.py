@@ -36,7 +36,7 @@ def assign(x: Lazy, key: Any, value: Any, kept: Lazy | None = None) -> None:
     items, source = items_of(key), operand(value) if type(value) is np.ndarray else value
     arrays = _prepare(x, [*items, source])
     has_block = any(index.ndim > 1 for index in items if type(index) is Lazy)
-    if has_block and getattr(source, "ndim", 0) and not all(map(_is_row_major, arrays)):
+    if has_block and type(source) is Lazy and source.ndim and not all(map(_is_row_major, arrays)):
         raise Declined("which value wins would depend on the order in which NumPy visits these arrays")
     part = real_only(assigned(source, x.dtype))
     _update(x, items, part, combiners.assignment(part.dtype), kept)
