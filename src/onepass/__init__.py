@@ -5,6 +5,7 @@ from types import ModuleType
 
 from onepass.frontend import TraceError, jit
 from onepass.frontend.gradients import grad, value_and_grad, vjp
+from onepass.frontend.graphs import Graph, vertex_program
 from onepass.frontend.lazy import LazyArray, evaluate, lazy
 from onepass.frontend.operators import fold, reduce, scan, scatter
 from onepass.options import settings
@@ -12,6 +13,7 @@ from onepass.report.explain import explain
 from onepass.runtime.counters import cache_info
 
 __all__ = [
+    "Graph",
     "LazyArray",
     "TraceError",
     "cache_info",
@@ -26,6 +28,7 @@ __all__ = [
     "scatter",
     "settings",
     "value_and_grad",
+    "vertex_program",
     "vjp",
 ]
 
