@@ -17,6 +17,13 @@ FLOAT_ROWS = [name for name, row in OPERATORS.items() if "f" in row.kinds and ro
 TORCH_NAMES = {"power": "pow", "fabs": "abs", "conjugate": "conj", "radians": "deg2rad", "degrees": "rad2deg"}
 
 
+@pytest.fixture
+def interpreted():
+    """These kernels run once, so compiling them would be most of the time."""
+    with onepass.settings(backend="interpreter"):
+        yield
+
+
 def program(source):
     """Statements in x, y, c and v, whose last one is the result."""
     *statements, result = source.split("; ")
@@ -26,7 +33,7 @@ def program(source):
 
 
 @pytest.mark.parametrize("name", sorted(set(FLOAT_ROWS) - {"fma", "where"}))
-def test_operator(name):
+def test_operator(name, interpreted):
     function, arity = getattr(np, name, None) or getattr(scipy.special, name), OPERATORS[name].arity
     low, high = {"arccosh": (1.1, 3)}.get(name, (0.1, 0.9))
     is_signed = name[:3] not in ("log", "sqr") and "power" not in name and name != "arccosh"
@@ -34,8 +41,7 @@ def test_operator(name):
     args = [rng.uniform(low, high, 9) * (rng.choice([-1, 1], 9) if is_signed else 1) for _ in range(arity)]
     assert_differentiates(function, *args)
     if OPERATORS[name].grad:
-        with onepass.settings(backend="interpreter"):
-            assert_differentiates_twice(function, *args)
+        assert_differentiates_twice(function, *args)
     if twin := name not in ("nextafter", "heaviside", "floor_divide") and getattr(
         torch, TORCH_NAMES.get(name, name), 0
     ):
@@ -101,6 +107,7 @@ z = np.sin(x); w = z @ v; z *= 2; z[0] = v; z * w[:, None]
 np.array([v[0] * v[1], 2.0, x.sum()]) * np.sum(v[2] ** 2)
 x * np.linalg.inv(np.eye(5) * 2)[0] * (np.argsort(y, 0) + int(v[0] * 3) + float(np.floor(v[1])))
 x * y if x.sum() > 0 else x * v
+np.add.at(y, I[:0], x[I[:0]]); y * np.vdot(x, y.T) + x[:0].sum() + x[:, :0] @ y[:0] + x.ravel()[:4, None] @ [[1.0] * 5]
 """.strip().splitlines()
 
 
@@ -157,7 +164,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_random_program_against_torch(seed):
+def test_random_program_against_torch(seed, interpreted):
     choices = np.random.default_rng(seed).integers(1000, size=(8, 3)).tolist()
 
     def loss(xp, *values):

@@ -138,6 +138,8 @@ def realize(arrays: Sequence[Lazy]) -> list[Ref]:
     """Real arrays or scalars with the same values and layouts. They must not be written to."""
     trace = active.get()
     trace.store([x.memory for x in arrays])
+    if history := trace.history():
+        history.realized(x.memory for x in arrays if x.size)
     refs = []
     for x in arrays:
         ref = x.memory.stored
@@ -154,8 +156,10 @@ def fetch(arrays: Sequence[Lazy]) -> list[Ref]:
     return [trace.place.fetch(trace.tape, ref, x.is_scalar) for x, ref in zip(arrays, realize(arrays), strict=True)]
 
 
-def reveal(x: Lazy) -> Any:
+def reveal(x: Lazy, as_floats: bool = True) -> Any:
     """The real value, for Python to act on. The call can then not be replayed."""
+    if as_floats and (history := active.get().history()):
+        history.forbid_escape("Python reads", [x.memory.value])
     active.get().tape.spoil()
     return _read_by_python(x).value
 

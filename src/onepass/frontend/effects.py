@@ -99,6 +99,8 @@ class Generator:
         if output.value is None:
             return None
         if purity.is_value(output.value):
+            if isinstance(output.value, float) and (history := trace.history()):
+                history.forbid_escape(f"{name} draws a Python number from")
             trace.tape.spoil()
             return output.value
         if not is_traceable(output.value):
@@ -107,7 +109,10 @@ class Generator:
         trace.library_bytes += output.value.nbytes
         if trace.recorder:
             trace.recorder.called(name, "NumPy draws the random numbers", 0, output.value.nbytes, [output])
-        return whole(trace.adopt(output))
+        memory = trace.adopt(output)
+        if history := trace.history():
+            history.arrived(memory, name)
+        return whole(memory)
 
 
 @cache

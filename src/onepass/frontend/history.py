@@ -16,7 +16,7 @@ from onepass.frontend.errors import TraceError, user_line
 from onepass.frontend.memory import Memory
 from onepass.frontend.windows import c_order
 from onepass.ir.graph import Origin, SourceLine, ancestry
-from onepass.ir.nodes import Gather, Map, Node, Reduce, Scatter, Splice, View
+from onepass.ir.nodes import Combining, Gather, Law, Map, Node, Splice, View
 from onepass.passes.derivatives import is_inexact, varies_with
 
 _LONGEST_RECOMPUTATION = 48  # Nodes, each of which needs the one before.
@@ -94,6 +94,8 @@ class History:
         """The Input node of each value that has been stored."""
         self.running: list[Variables] = []
         """Those of the functions that have not yet returned, outermost first."""
+        self.checked: dict[int, Node] = {}
+        """Indices that have a check on their range, by the identity of their kind."""
         self._definition, self._record_call = definition, record_call
         self._operands: list[Node] = []
 
@@ -144,8 +146,8 @@ class History:
         kept = pending.worth_keeping(wanted, live.keys() - edge_values(wanted))
         stored = {*wanted, *kept}
         later = ancestry(wanted) if self.running else ancestry(live, stored.__contains__)
-        totals = {x for x in later if isinstance(x.kind, Reduce | Scatter) and x.size < x.inputs[0].size} - stored
-        kept += [x for x in ancestry(wanted) if x in totals and is_inexact(x.dtype)]
+        totals = set(filter(_is_total, later)) - stored
+        kept += [x for x in ancestry(wanted) if x in totals]
         return {live.get(x) or Memory(x.dtype, c_order(len(x.shape)), x): x for x in kept}
 
 
@@ -158,3 +160,8 @@ def edge_values(roots: Iterable[Node]) -> set[Node]:
         elif isinstance(node.kind, Map | View | Splice) and not depths.keys().isdisjoint(node.inputs):
             depths[node] = 1 + max(depths.get(operand, 0) for operand in node.inputs)
     return {node for node, depth in depths.items() if depth <= _LONGEST_RECOMPUTATION}
+
+
+def _is_total(node: Node) -> bool:
+    """Computing one again would take a sweep, and might round it otherwise, so that a maximum was not found again."""
+    return isinstance(node.kind, Combining) and node.kind.combiner.law is not Law.SEQUENTIAL and is_inexact(node.dtype)

@@ -23,13 +23,15 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     operands = _operands([*args, *kwargs.values()])
     targets = _targets(function, args, kwargs)
     trace.store([x.memory for x in operands.values()])
+    if history := trace.history():
+        history.realized(x.memory for x in operands.values() if x.size)
     copies = [copy for target in targets if (copy := _make_private(trace, target))]
     refs = dict(zip(operands, realize(list(operands.values())), strict=True))
     for x in targets:
         if x.size and x.memory.stored and not may_share_memory(refs[id(x)].value, x.memory.stored.value):
             abandon("it writes through a reshaped view that a copy of the array would not have")
 
-    function = trace.place.form_of(function) if operands else function
+    original, function = function, trace.place.form_of(function) if operands else function
 
     def arguments(arrays: Mapping[int, Any]) -> tuple[Any, Any]:
         def fill(value: Any) -> Any:
@@ -54,6 +56,10 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     outputs = _Outputs(trace, list(zip(operands.values(), refs.values(), strict=True)))
     result = outputs.wrap(trace.tape.record(function, *arguments(refs), value))
     outputs.mark_sharing()
+    if history:
+        for target in targets:
+            history.arrived(target.memory, trace.operation)
+        history.called(original, args, kwargs, result)
     read = sum(x.nbytes for x in operands.values())
     written = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
     trace.library_bytes += read + written
@@ -130,6 +136,8 @@ class _Outputs:
             items = [self.wrap(item) for item in tape.unpack(output)]
             return getattr(value, "_make", type(value))(items)
         if not is_array(value) and not isinstance(value, np.generic):
+            if isinstance(value, float | complex) and (history := self._trace.history()):
+                history.forbid_escape(f"{self._trace.operation} gives a Python number from")
             tape.spoil()
             return _as_constant(value)
         tape.expect_alike(output)

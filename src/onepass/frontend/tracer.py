@@ -1,6 +1,7 @@
 """Runs a function once on lazy arrays, from its arguments to its result or to the reason why there is none."""
 
 import sys
+from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ class Failure(NamedTuple):
     """Whether an exception ended the trace. The plain function will probably raise one too."""
     error: Exception | None = None
     """What to raise in place of running the plain function."""
+    cause: Exception | None = None
+    """The exception that ended the trace."""
 
 
 def run(
@@ -59,7 +62,7 @@ def run(
         reason = f"tracing it raises {type(error).__name__}: {error}"
         if isinstance(error, CheckFailed):
             reason = "an index or an exponent is out of range, a table is out of order, or a count is wrong"
-        return Failure(Fallback(reason, raising_line(error) or trace.definition), True, trace.error)
+        return Failure(Fallback(reason, raising_line(error) or trace.definition), True, trace.error, error)
     finally:
         if not trace.committed:
             tape.undo()
@@ -114,6 +117,8 @@ def _code_of(function: Any) -> tuple[CodeType | None, int]:
     """The code behind a callable, and how many of its parameters are bound already."""
     if isinstance(function, Wrapper):
         return _code_of(function.function)
+    if type(function) is partial and hasattr(function, "__wrapped__"):
+        return _code_of(function.__wrapped__)
     if isinstance(function, MethodType):
         code, bound = _code_of(function.__func__)
         return code, bound + 1

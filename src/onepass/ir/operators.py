@@ -135,10 +135,10 @@ _ROWS = (
     # Choices
     Operator("where", np.where, lambda condition, a, b: condition.select(a, b), 3, ANY_KIND, grad=partials.where),
     Operator("clip", np.clip, exact.clip, 3, "biuf", cost=4, grad=partials.clip),
-    _row(np.maximum, exact.maximum, "biuf", cost=2, grad=partials.choice),
-    _row(np.minimum, exact.minimum, "biuf", cost=2, grad=partials.choice),
-    _row(np.fmax, exact.fmax, "biuf", cost=2, grad=partials.choice),
-    _row(np.fmin, exact.fmin, "biuf", cost=2, grad=partials.choice),
+    _row(np.maximum, exact.maximum, "biuf", cost=2, grad=partials.choice(np.greater)),
+    _row(np.minimum, exact.minimum, "biuf", cost=2, grad=partials.choice(np.less)),
+    _row(np.fmax, exact.fmax, "biuf", cost=2, grad=partials.choice(lambda a, b: (a > b) | np.isnan(b))),
+    _row(np.fmin, exact.fmin, "biuf", cost=2, grad=partials.choice(lambda a, b: (a < b) | np.isnan(b))),
     _row(np.sign, exact.sign, "iuf", cost=3),
     _row(np.heaviside, exact.heaviside, "f", cost=6, grad=lambda g, y, a, b: [None, np.where(a == 0, g, 0)]),
     # The parts of a float

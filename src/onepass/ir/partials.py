@@ -32,16 +32,20 @@ def gaussian(sign: int) -> Derivative:
     return lambda g, y, x: [g * (sign * 2 / math.sqrt(math.pi)) * np.exp(-x * x)]
 
 
-def choice(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
+def choice(wins: Callable[[Any, Any], Any]) -> Derivative:
     """For an operator whose result is one of its operands. A tie is shared equally."""
-    part = np.where(a == b, 0.5 * g, g)
-    return np.where(a == y, part, 0), np.where(b == y, part, 0)
+
+    def derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
+        tie = np.where(a == b, 0.5 * g, 0)
+        return np.where(wins(a, b), g, tie), np.where(wins(b, a), g, tie)
+
+    return derivative
 
 
 def clip(g: Any, y: Any, x: Any, low: Any, high: Any) -> Sequence[Any]:
     raised = np.maximum(x, low)
-    to_raised, to_high = choice(g, y, raised, high)
-    return *choice(to_raised, raised, x, low), to_high
+    to_raised, to_high = choice(np.less)(g, y, raised, high)
+    return *choice(np.greater)(to_raised, raised, x, low), to_high
 
 
 def power(g: Any, y: Any, base: Any, exponent: Any) -> Sequence[Any]:

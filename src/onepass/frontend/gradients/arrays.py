@@ -1,7 +1,5 @@
 """Lazy arrays for given nodes, which copy nothing that is in memory already."""
 
-import numpy as np
-
 from onepass.frontend.array import Lazy, fresh, read, whole
 from onepass.frontend.memory import Memory
 from onepass.frontend.trace import active
@@ -23,7 +21,7 @@ def array_of(value: Node, order: Order | None = None, is_scalar: bool = False) -
     if array is None or array.value.dtype != value.dtype:
         return fresh(value, order or c_order(len(value.shape)), is_scalar)
     memory = Memory.like(array.value)
-    memory.stored, memory.value, memory.type = array, value, np.ndarray
+    memory.stored, memory.value, memory.type = array, value, active.get().place.array_type
     return whole(memory, is_scalar)
 
 

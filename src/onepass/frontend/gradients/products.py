@@ -11,7 +11,7 @@ import numpy as np
 
 from onepass.frontend.array import Lazy, read
 from onepass.frontend.gradients.arrays import array_of, unaliased
-from onepass.frontend.history import Called, History
+from onepass.frontend.history import Called
 from onepass.frontend.operands import as_array
 from onepass.frontend.windows import Window, integers
 from onepass.ir import build
@@ -45,28 +45,26 @@ class _Operand(NamedTuple):
         return _factor(Lazy(array_of(self.memory).memory, self.window), self.labels)
 
 
-def record(history: History, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
-    """If a library call was a product of real arrays, give its event a way back."""
-    parse, event = _FORMULAS.get(function), history.events[-1] if history.events else None
-    if not parse or not isinstance(event, Called) or not _OPTIONS.issuperset(kwargs) or type(result) is not Lazy:
-        return
-    if event.output is not result.memory.value or result.dtype.kind not in "fV":
-        return
-    if (function is np.einsum and type(args[0]) is not str) or (parse is not _tensordot and "axes" in kwargs):
-        return
-    if function is not np.einsum and parse is not _tensordot and len(args) != 2:
-        return
-    history.events.pop()
-    history.begin()
-    given, labels = parse(*args, **kwargs)
+def formula_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Formula | None:
+    """None unless the call is a product, in a spelling that is known."""
+    parse = _FORMULAS.get(function)
+    if parse is None or not _OPTIONS.issuperset(kwargs):
+        return None
+    if parse is _tensordot or (type(args[0]) is str if parse is _einsum else len(args) == 2 and "axes" not in kwargs):
+        return parse(*args, **kwargs)
+    return None
+
+
+def with_way_back(call: Called, formula: Formula) -> Called:
+    given, labels = formula
     arrays = [(as_array(x), names) for x, names in given]
-    operands = [_Operand(x.memory.value, x.window, names) for x, names in arrays if x.memory.value and x.size]
-    if any(x.memory.dtype.kind == "c" or (x.size and not x.memory.value) for x, _ in arrays):
-        history.events.append(event)
-    elif len(operands) == len(arrays):  # A sum of nothing is constant.
-        nodes = [read(_factor(x, names).array) for x, names in arrays]
-        backward = functools.partial(_backward, operands, labels, nodes)
-        history.events.append(Called(event.output, nodes, event.origin, backward))
+    if not all(x.size for x, _ in arrays):
+        return Called(call.output, (), call.origin)  # A sum of nothing is constant.
+    operands = [_Operand(x.memory.value, x.window, names) for x, names in arrays if x.memory.value]
+    if len(operands) < len(arrays) or any(x.memory.dtype.kind == "c" for x, _ in arrays):
+        return call
+    nodes = [read(_factor(x, names).array) for x, names in arrays]
+    return Called(call.output, nodes, call.origin, functools.partial(_backward, operands, labels, nodes))
 
 
 def _backward(operands: Sequence[_Operand], labels: Labels, nodes: Sequence[Node], g: Lazy, number: int) -> Node:
@@ -180,6 +178,7 @@ _FORMULAS: dict[Any, Callable[..., Formula]] = {
     **dict.fromkeys([np.dot, np.ndarray.dot], _dot),
     **dict.fromkeys([np.tensordot, np.linalg.tensordot], _tensordot),
     np.inner: _inner,
+    np.vdot: lambda a, b: _dot(np.ravel(a), np.ravel(b)),
     np.vecdot: _vecdot,
     np.einsum: _einsum,
 }

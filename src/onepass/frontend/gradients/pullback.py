@@ -10,7 +10,7 @@ import numpy as np
 from onepass.frontend import dispatch, pending
 from onepass.frontend.array import Lazy, fresh, read
 from onepass.frontend.errors import TraceError
-from onepass.frontend.gradients import products
+from onepass.frontend.gradients import calls
 from onepass.frontend.gradients.arrays import array_of, marked, unaliased
 from onepass.frontend.history import Event, History, Stored, Variables
 from onepass.frontend.trace import active
@@ -38,7 +38,7 @@ class Pullback:
 
     def __init__(self) -> None:
         trace = active.get()
-        self._history = trace.history() or History(trace.definition, products.record)
+        self._history = trace.history() or History(trace.definition, calls.record)
         trace.history = weakref.ref(self._history)
         self._variables = Variables(self._history)
         self._arguments: list[_Argument] = []
@@ -87,7 +87,7 @@ class _Sweep:
             return variables.reach(node) if type(node.kind) is Input else variables.mark_of(node) is not None
 
         try:
-            parts = pull_back(seeds, is_source)
+            parts = pull_back(seeds, is_source, lambda index: id(index.kind) in self._history.checked)
         except NotDifferentiable as error:
             raise TraceError(f"{error} has no derivative", self._history.origin("").where) from None
         current = _Current(self._history.arrays)

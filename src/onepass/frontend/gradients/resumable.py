@@ -1,14 +1,14 @@
 """A trace that can be entered again after its call has returned, as the pullback of `vjp` needs."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
-from numpy.typing import NDArray
 
-from onepass.frontend.array import realize
+from onepass.frontend.array import realize, whole
 from onepass.frontend.errors import Abandoned, TraceError
 from onepass.frontend.gradients.trees import leaves, rebuilt
 from onepass.frontend.memory import Memory
@@ -29,7 +29,10 @@ class Resumable(Trace):
         results = list(results)
         reachable = {id(memory.origin or memory.stored) for memory in [*self._outside, *results]}
         shared = {node: x for node, x in self._arrays.items() if id(x) in reachable and self.continuation}
-        copies = {node: self.tape.call(_copy_with_strides, array) for node, array in shared.items()}
+        copies = {
+            node: self.tape.call(partial(_copy_with_strides, self.place.module), array)
+            for node, array in shared.items()
+        }
         super().finish(results)
         self._arrays.update(copies)
         self._checks.clear()
@@ -43,7 +46,7 @@ class Resumable(Trace):
             assert history
             try:
                 with history.forgetting():
-                    results = self.continuation(cotangent)
+                    results = self.continuation(rebuilt(cotangent, [self._enter(x) for _, x in leaves(cotangent)]))
                     return rebuilt(results, [array.value for array in realize([x for _, x in leaves(results)])])
             except Abandoned:
                 assert self.fallback
@@ -52,10 +55,18 @@ class Resumable(Trace):
                 self.fallback = self.fault = None
                 active.reset(token)
 
+    def _enter(self, value: Any) -> Any:
+        return whole(self.adopt(self.tape.operand(value))) if type(value) is self.place.array_type else value
 
-def _copy_with_strides(array: NDArray[Any]) -> NDArray[Any]:
-    low, high = byte_bounds(array)
-    offset = array.__array_interface__["data"][0] - low
-    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8), offset, array.strides)
+
+def _copy_with_strides(module: Any, array: Any) -> Any:
+    copy = array.copy("K")
+    if copy.strides == array.strides:
+        return copy
+    reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape, strict=True)]
+    before, after = (math.ceil(sum(max(sign * x, 0) for x in reaches) / array.itemsize) for sign in (-1, 1))
+    copy = module.lib.stride_tricks.as_strided(
+        module.empty(before + after + 1, array.dtype)[before:], array.shape, array.strides
+    )
     copy[...] = array
     return copy

@@ -8,10 +8,11 @@ import numpy as np
 
 from onepass.frontend import layouts, values
 from onepass.frontend.array import Lazy, fresh, read_value, write
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.dispatch import Rule, holds_lazy, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, operand, traced
 from onepass.frontend.rules.terms import INT64, apply
+from onepass.frontend.trace import active
 from onepass.frontend.values import Value, compiled
 from onepass.frontend.windows import Order, c_order, integer, integers
 from onepass.ir import build
@@ -150,6 +151,9 @@ def array(
         raise Declined("ndmin= is compiled only for an array")
     if type(source) not in (list, tuple) or copy is False or not source:
         raise Declined("the operand is not an array")
+    if active.get().history() and dtype is None and holds_lazy(source):  # A library call would have no derivative.
+        items: Any = [array(x) if holds_lazy(x) and type(x) is not Lazy else as_array(x) for x in source]
+        return converted(traced(np.stack(items)), None, order or "K", None)
     if not all(type(item) is Lazy and item.shape == source[0].shape and not item.is_scalar for item in source):
         raise Declined("a sequence is converted to an array")
     wanted = np.result_type(*[item.dtype for item in source]) if dtype is None else np.dtype(dtype)

@@ -14,6 +14,7 @@ from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
 from onepass.frontend.rules.shaping import EVERYTHING, flatten
 from onepass.frontend.rules.terms import INT64, UINT64, apply, check_none
+from onepass.frontend.trace import active
 from onepass.frontend.windows import c_order, integer
 from onepass.ir import build
 from onepass.ir.nodes import Node
@@ -132,6 +133,8 @@ def in_range(index: Node, extent: int) -> Node:
         position = apply("where", negative, apply("add", position, size), position)
     outside = apply("greater_equal", build.cast(position, UINT64), build.cast(size, UINT64))
     check_none(outside, IndexError(f"an index is out of bounds for an axis with size {extent}"))
+    if history := active.get().history():
+        history.checked[id(position.kind)] = position
     return position
 
 

@@ -16,6 +16,7 @@ from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, traced
 from onepass.frontend.rules.elementwise import call_ufunc, store, ufunc_of
 from onepass.frontend.rules.terms import BOOL, DOUBLE, HALF, INT32, INT64, SINGLE, apply, choose, widened
+from onepass.frontend.trace import active
 from onepass.frontend.values import Value, compiled
 from onepass.frontend.windows import Order, c_order, integer
 from onepass.ir import build, combiners
@@ -209,7 +210,7 @@ def squared_modulus(x: Any) -> Any:
 
 
 def _axes(x: Lazy, axis: Any) -> tuple[int, ...]:
-    if not x.shape:
+    if not x.shape and not (axis is None and active.get().history()):  # A library call would have no derivative.
         raise Declined("the operand has no dimensions")
     if axis is None:
         return c_order(x.ndim)

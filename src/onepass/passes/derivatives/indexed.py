@@ -5,7 +5,7 @@ indices is needed from the forward program, so edge values can be recomputed.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,8 +27,8 @@ def of_gather(node: Node, g: Node) -> Node:
     return _scattered("add", filled(0, g.dtype, source.shape), places, rows, 0)
 
 
-def of_scatter(node: Node, g: Node) -> tuple[Node, Node, Node]:
-    """For the bins and for the values, and which of the values count: the others' cotangents mean nothing."""
+def of_scatter(node: Node, g: Node, is_checked: Callable[[Node], bool]) -> tuple[Node, Node, list[Node]]:
+    """For the bins and for the values, and the conditions under which a value counts. Otherwise it has none."""
     assert isinstance(node.kind, Scatter)
     combiner, dimension = node.kind.combiner, node.kind.dimension
     (bins, *_), indices, (values, *_) = build.scatter_parts(node)
@@ -43,22 +43,23 @@ def of_scatter(node: Node, g: Node) -> tuple[Node, Node, Node]:
         others = [coordinate(values.shape, d) for d in range(rank)]
         return build.gather(array, *others[:dimension], *places, *others[dimension + 1 :])
 
-    counts = build.literal(True, bool)
-    for place, extent in zip(places, bins.shape[dimension:], strict=False):
-        is_inside = apply("less", build.cast(place, np.uint64), build.const(np.uint64(extent)))
-        counts = apply("bitwise_and", counts, is_inside) if counts.inputs else is_inside
+    inside = [
+        apply("less", build.cast(place, np.uint64), build.const(np.uint64(extent)))
+        for place, extent in zip(places, bins.shape[dimension:], strict=False)
+        if not is_checked(_viewed(place))
+    ]
     if name == "add":
-        return g, taken(g), counts
+        return g, taken(g), inside
     if name in ("maximum", "minimum", "fmax", "fmin"):
         stays, wins = apply("equal", bins, node), apply("equal", values, taken(node))
         ties = _scattered("add", build.cast(stays, g.dtype), indices, build.cast(wins, g.dtype), dimension)
         share = apply("divide", g, apply("maximum", ties, 1))
-        return apply("where", stays, share, 0), taken(share), apply("bitwise_and", counts, wins)
+        return apply("where", stays, share, 0), taken(share), [*inside, wins]
     if combiner.result == combiner.right and len(combiner.result) == 1:
         turn = coordinate(values.shape, dimension)
         last = _scattered("maximum", filled(-1, _INT64, bins.shape), indices, turn, dimension)
         wins = apply("equal", taken(last), turn)
-        return apply("where", apply("less", last, 0), g, 0), taken(g), apply("bitwise_and", counts, wins)
+        return apply("where", apply("less", last, 0), g, 0), taken(g), [*inside, wins]
     raise NotDifferentiable(f"a scatter by {combiner.name}")
 
 
@@ -71,6 +72,10 @@ def of_filter(node: Node, g: Node) -> Node:
 def _scattered(name: str, bins: Node, indices: Sequence[Node], values: Node, dimension: int) -> Node:
     combiner = combiners.of_ufunc(name, bins.dtype, keeps_negative_zero=True)
     return build.scatter(combiner, [bins], indices, [values], dimension)
+
+
+def _viewed(x: Node) -> Node:
+    return _viewed(x.inputs[0]) if isinstance(x.kind, View) else x
 
 
 def _vector_behind(index: Node, dimension: int) -> Node | None:

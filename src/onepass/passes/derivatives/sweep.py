@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from onepass.ir import build, partials
 from onepass.ir.graph import ancestry
@@ -11,6 +11,8 @@ from onepass.ir.nodes import Filter, Gather, Map, Node, Reduce, Scan, Scatter, S
 from onepass.passes.derivatives import combining, indexed
 from onepass.passes.derivatives.algebra import Symbol, apply, filled, is_inexact, summed_to, total, wide
 from onepass.passes.derivatives.views import is_reshape, transposed_view
+
+Test: TypeAlias = Callable[[Node], bool]
 
 
 class Cotangent(NamedTuple):
@@ -28,14 +30,19 @@ class Cotangent(NamedTuple):
         return apply("where", self.mask, self.value, 0) if self.mask else self.value
 
 
-def varies_with(node: Node, is_varying: Callable[[Node], bool]) -> bool:
+def varies_with(node: Node, is_varying: Test) -> bool:
     """Whether a derivative can pass to a node from those of its inputs that vary."""
     is_constant = isinstance(node.kind, Map) and node.kind.operator.grad is None
     return is_inexact(node.dtype) and not is_constant and any(map(is_varying, node.inputs))
 
 
-def pull_back(seeds: Iterable[tuple[Node, Node]], is_source: Callable[[Node], bool]) -> dict[Node, Node]:
-    """The cotangent of each source that the seeded values depend on. It has the source's shape and `wide` dtype."""
+def pull_back(
+    seeds: Iterable[tuple[Node, Node]], is_source: Test, is_checked: Test = lambda _: False
+) -> dict[Node, Node]:
+    """The cotangent of each source that the seeded values depend on. It has the source's shape and `wide` dtype.
+
+    `is_checked` tells of indices that are known to be in range, which saves testing them again.
+    """
     parts: dict[Node, list[Cotangent]] = defaultdict(list)
     for value, seed in seeds:
         parts[value].append(Cotangent(seed))
@@ -51,7 +58,7 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], is_source: Callable[[Node], bo
         if is_source(node):
             sources[node] = build.broadcast(g.masked, node.shape)
             continue
-        for operand, part in zip(node.inputs, _of_node(node, g), strict=True):
+        for operand, part in zip(node.inputs, _of_node(node, g, is_checked), strict=True):
             if part and operand in varying:
                 parts[operand].append(part)
     return sources
@@ -65,7 +72,7 @@ def _sum(parts: Sequence[Cotangent]) -> Cotangent:
     return Cotangent(total(part.masked for part in parts), either)
 
 
-def _of_node(node: Node, cotangent: Cotangent) -> Sequence[Cotangent | None]:
+def _of_node(node: Node, cotangent: Cotangent, is_checked: Test) -> Sequence[Cotangent | None]:
     if isinstance(node.kind, Map):
         return _of_map(node, node.kind, cotangent)
     if isinstance(node.kind, Filter):
@@ -85,7 +92,8 @@ def _of_node(node: Node, cotangent: Cotangent) -> Sequence[Cotangent | None]:
         case Scan():
             parts += combining.of_scan(node, g, _pull_back_to)
         case Scatter():
-            to_bins, to_values, counts = indexed.of_scatter(node, g)
+            to_bins, to_values, conditions = indexed.of_scatter(node, g, is_checked)
+            counts = functools.reduce(functools.partial(apply, "bitwise_and"), conditions) if conditions else None
             return Cotangent(to_values, counts), *[None] * (len(node.inputs) - 2), Cotangent(to_bins)
     return [Cotangent(part) if part else None for part in parts]
 
