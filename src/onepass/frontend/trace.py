@@ -16,6 +16,7 @@ import numpy as np
 from onepass.frontend import pending
 from onepass.frontend.cropping import crop
 from onepass.frontend.errors import Abandoned, Fallback, MixedDevices, user_line
+from onepass.frontend.history import History, edge_values
 from onepass.frontend.loops import Loop, Loops
 from onepass.frontend.memory import Memory, can_update, input_for, may_overlap_itself
 from onepass.frontend.places import ON_HOST, Cuda, Place, device_of, is_writeable
@@ -78,6 +79,8 @@ class Trace:
         self.has_selections = False
         self.is_in_operator = False
         """Whether one of the user's operators is running, on operands that have no values."""
+        self.history: Callable[[], History | None] = lambda: None
+        """A weak reference. While there is one, old arrays are kept for a derivative, and none is reused."""
         self.operation = ""
         """The user's operation that is under way."""
         self.operations = 0
@@ -136,6 +139,8 @@ class Trace:
         """Called before each of the user's operations, when every value that matters is in some memory."""
         self.operation = operation
         self.operations += 1
+        if history := self.history():
+            history.begin()
         if self.is_in_operator:
             return
         loop = self.loops.advance()
@@ -148,7 +153,7 @@ class Trace:
                 self._cut(loop)
             elif self.operations - self._flushed_at > LONGEST_GRAPH:
                 self._flush()
-        if self._stored_bytes > _PINNED_BYTES:
+        if self._stored_bytes > _PINNED_BYTES and not history:
             self._stored_bytes = 0
             if self._count_pinned() >= _PINNED_ARRAYS:
                 self._flush()
@@ -188,7 +193,12 @@ class Trace:
         self._is_placed, array = True, self.place.bring(self.tape, array)
         memory = Memory.like(array.value)
         self.hold(memory, array)
+        if self.operation and (history := self.history()):
+            history.arrived(memory, self.operation)
         return memory
+
+    def array_behind(self, node: Node) -> Ref | None:
+        return self._arrays.get(node)
 
     def hold(self, memory: Memory, array: Ref) -> None:
         """Make a real array the memory's current value."""
@@ -249,8 +259,9 @@ class Trace:
         if not wanted:
             return
         live = {value: memory for memory, value in self._live().items()}
-        kept = pending.worth_keeping([*self._checks, *wanted.values()], live)
-        wanted |= {live[value]: value for value in kept if live[value] not in spared}
+        roots, history = [*self._checks, *wanted.values()], self.history()
+        kept = history.to_keep(roots, live) if history else {live[x]: x for x in pending.worth_keeping(roots, live)}
+        wanted |= {memory: value for memory, value in kept.items() if memory not in spared}
         patched = self._patched(wanted, live)
         results = {memory: value for memory, value in wanted.items() if memory not in patched}
         graph = self._graph(results, [Update(base, wanted[memory]) for memory, base in patched.items()])
@@ -266,6 +277,8 @@ class Trace:
                 new[value] = memory.value
             if self.recorder:
                 self.recorder.stored(array, value)
+        if history:
+            history.stored([(memory.value, value) for memory, value in wanted.items()])
         remaining = self._live()
         self._substitute(remaining.values(), new)
         for memory, value in remaining.items():
@@ -371,10 +384,11 @@ class Trace:
 
     def _flush(self, spared: Sequence[Memory | None] = ()) -> None:
         self._flushed_at, self._weight = self.operations, 0
+        recomputed = edge_values(self._live().values()) if self.history() else ()
         due = [
             memory
             for memory, value in self._live().items()
-            if memory not in spared and not pending.is_cheap_expansion(value, ())
+            if memory not in spared and value not in recomputed and not pending.is_cheap_expansion(value, ())
         ]
         self.store(due, spared)
 
@@ -386,7 +400,7 @@ class Trace:
             is_own = base in self._holders and self._holders[base]() is memory if base else False
             if base and is_own and base is not self._outside.get(memory) and not (memory.shared or memory.is_snapshot):
                 patched[memory] = base
-        if not patched:
+        if not patched or self.history():
             return {}
         values = set(wanted.values())
         if len(values) < len(wanted):
