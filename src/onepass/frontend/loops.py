@@ -1,9 +1,11 @@
 """Where to cut a long trace: at the start of a loop's step, so that one graph after another has the same plan."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 from onepass.frontend.errors import TracedGlobals
 from onepass.ir.graph import ancestry
@@ -22,17 +24,25 @@ class Loop:
     """How many are complete."""
     cut_at: int | None = None
     stages: int = 0
+    step_weight: int = 0
 
     def is_due(self, weight: int, pending: Callable[[], Iterable[Node]]) -> bool:
         """Whether to cut before the next step. Steps that each need kernels of their own gain nothing by waiting."""
-        if weight > (LONGEST_STRETCH if self.cut_at is None else _LATER_STRETCH):
-            return True
         if self.cut_at is not None:
-            return self.steps == self.cut_at + 1 and _count_stages(pending()) > 0
+            return weight > _LATER_STRETCH or (self.steps == self.cut_at + 1 and _count_stages(pending()) > 0)
+        if weight + self.step_weight > LONGEST_STRETCH:  # Or a loop inside this one would be cut, part of the way in.
+            return True
         if self.steps not in (SHORT_LOOP - 1, SHORT_LOOP):
             return False
         before, self.stages = self.stages, _count_stages(pending())
         return self.steps == SHORT_LOOP and self.stages > before
+
+
+class _Visit(NamedTuple):
+    weight: int
+    """Of the work that was pending then."""
+    loops: dict[Hashable, Loop]
+    """Those that start here, by the places where they end."""
 
 
 class Loops:
@@ -43,33 +53,42 @@ class Loops:
         """Of the latest operation, in each of the user's frames."""
         self.base = 0
         """The identity of the frame below the user's."""
-        self._path: dict[Hashable, Loop | None] = {}
-        self._positions: dict[int, list[Hashable]] = {}
+        self._path: dict[Hashable, _Visit] = {}
+        self._positions: dict[int, Sequence[Hashable]] = {}
 
-    def advance(self) -> Loop | None:
+    def advance(self, operation: str, weight: int) -> Loop | None:
         """Note an operation. Returns the loop, if it starts one's next step."""
-        self.place = place = self._locate()
-        if not place or place not in self._path:
-            self._path[place] = None
+        end, self.place = self.place, self._locate(operation)
+        if not self.place or self.place not in self._path:
+            self._path[self.place] = _Visit(weight, {})
             return None
-        while (last := self._path.popitem())[0] != place:  # The loops inside this one start afresh.
-            pass
-        loop = self._path[place] = last[1] or Loop()
-        loop.steps += 1
+        earlier, loops = self._path[self.place]
+        loop, inside = loops.get(end) or Loop(), None
+        while inside != self.place:  # The loops inside this one start afresh.
+            inside, _ = self._path.popitem()
+            loops.pop(inside, None)
+        self._path[self.place] = _Visit(weight, loops | {end: loop})
+        loop.steps, loop.step_weight = loop.steps + 1, max(weight - earlier, 0)
         return loop
 
-    def _locate(self) -> Hashable:
+    def _locate(self, operation: str) -> Hashable:
         place = []
         frame: FrameType | None = sys._getframe(3)
         while frame and id(frame) != self.base:
             if isinstance(frame.f_globals, TracedGlobals):
-                # An instruction's offset moves when the interpreter specialises it. Its source position does not.
                 code = frame.f_code
                 if id(code) not in self._positions:
-                    self._positions[id(code)] = [(id(code), position) for position in code.co_positions()]
+                    self._positions[id(code)] = _places_in(code)
                 place.append(self._positions[id(code)][frame.f_lasti // 2])
             frame = frame.f_back
-        return tuple(place)
+        return (operation, *place) if place else ()  # x[i] += y reads and assigns at one source position.
+
+
+@lru_cache(maxsize=256)
+def _places_in(code: CodeType) -> Sequence[Hashable]:
+    """One for each instruction. Its offset moves when the interpreter specialises it, but its source does not."""
+    places: dict[Hashable, object] = {}
+    return [places.setdefault(position, object()) for position in code.co_positions()]
 
 
 def _count_stages(values: Iterable[Node]) -> int:

@@ -143,7 +143,7 @@ class Trace:
             history.begin()
         if self.is_in_operator:
             return
-        loop = self.loops.advance()
+        loop = self.loops.advance(operation, self._weight)
         if self.operations > _FEW_OPERATIONS:
             least = TINY_OPERATION if self.tape.replayable and not self.tape.has_branches else SMALL_OPERATION
             if self.must_pay and self.numpy_bytes + self.library_bytes < self.operations * least:
