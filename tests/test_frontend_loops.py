@@ -96,6 +96,63 @@ def test_a_short_loop_and_an_elementwise_one_stay_whole():
         assert not any("loop runs" in refusal.reason for refusal in report.refusals)
 
 
+def test_a_loop_is_cut_between_its_steps_and_not_in_a_loop_inside_them():
+    def f(x, y):
+        for _ in range(12):
+            x = x * 0.5
+            for shift in range(8):
+                y = np.maximum(y, np.sin(x + shift) * np.cos(y - shift))
+            x = x + y
+        return x
+
+    cuts = [refusal for refusal in onepass.explain(f, sample(50), sample(50)).refusals if "loop runs" in refusal.reason]
+    assert [cut.where.line for cut in cuts] == [f.__code__.co_firstlineno + 2]
+
+
+def test_an_augmented_assignment_is_not_taken_for_a_loop():
+    def f(u):
+        for _ in range(40):
+            u[1:-1] += u[2:] - u[:-2]
+            u[0] = 1
+
+    assert onepass.explain(f, sample(100)).kernels[20].operations == ("subtract", "add", "assign")
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+@pytest.mark.parametrize("steps", [1, 12])
+def test_a_stencil_through_a_flat_view_needs_no_division(steps, backend):
+    def f(a):
+        flat = a.ravel()
+        for _ in range(steps):
+            flat[1:-1] = flat[2:] - flat[:-2]
+
+    with onepass.settings(backend=backend):
+        agree(f, lambda: [sample((13, 11))])
+    assert "divide" not in onepass.explain(f, sample((13, 11))).kernels[-1].ir
+
+
+def halve_until_small(x, rng):
+    count = 0
+    while x.max() > 1:
+        x /= 2
+        count += 1
+        print(count)
+    return count, x[: (x > 0.5).sum()] + rng.random(1)
+
+
+def test_a_loop_that_tests_its_values_is_replayed_until_it_ends_differently(capsys):
+    def run(function, top):
+        x, rng = np.linspace(0, top, 50), np.random.default_rng(0)
+        return function(x, rng), x, rng.random(), capsys.readouterr().out
+
+    jitted, traces = onepass.jit(halve_until_small, strict=True), []
+    for top in (7, 7, 7, 15, 3, 7.9, 0.9):
+        before = onepass.cache_info().traces
+        np.testing.assert_equal(run(jitted, top), run(halve_until_small, top))
+        traces.append(onepass.cache_info().traces - before)
+    assert traces == [1, 0, 0, 1, 1, 1, 1]
+
+
 def test_a_trace_holds_a_few_arrays_however_many_steps_it_takes():
     def peak(steps):
         jitted, given = onepass.jit(stencil, strict=True), arguments(steps, 4000)

@@ -166,6 +166,7 @@ class Within:
 
 
 def within(index: Index, extent: int) -> Within:
+    index = _recombined(index)
     if isinstance(atom := index.atom, Quotient):
         return Within(atom.dividend, extent * atom.divisor)
     return Within(index, extent)

@@ -1,11 +1,13 @@
 """Rewrites that make a graph smaller without changing one bit of its values."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onepass.ir import build
-from onepass.ir.graph import Graph, ancestry
-from onepass.ir.index import ZERO, axes_for, every_position, substitute
-from onepass.ir.nodes import Map, Node, Splice, View
+from onepass.ir.graph import Graph, Update, ancestry
+from onepass.ir.index import ZERO, Position, axes_for, every_position, row_major_strides, substitute
+from onepass.ir.nodes import Input, Map, Node, Splice, View
 from onepass.ir.operators import cast_to
 
 
@@ -37,6 +39,21 @@ def pick_from_pair(node: Node) -> Node | None:
     return None
 
 
+def read_past_splices(node: Node) -> Node | None:
+    """After x[0] = y, x[1] is still the input's. A computed array is left alone, since it would gain a user."""
+    match node:
+        case Node(View(position), [Node(Splice()) as x]):
+            while isinstance(x.kind, Splice) and _misses(position, x.kind.region):
+                x = x.inputs[0]
+            return replace(node, inputs=(x,)) if isinstance(x.kind, Input) else None
+    return None
+
+
+def _misses(position: Position, region: Sequence[range]) -> bool:
+    bounds = [index.bounds for index in position]
+    return any(high < span[0] or span[-1] < low for (low, high), span in zip(bounds, region, strict=True))
+
+
 def drop_whole_splice(node: Node) -> Node | None:
     """After x[...] = y, x is y."""
     match node:
@@ -65,15 +82,51 @@ def drop_round_trip(node: Node) -> Node | None:
     return None
 
 
-RULES = (merge_views, drop_identity_view, pick_from_pair, drop_whole_splice, drop_overwritten_splice, drop_round_trip)
+RULES = (
+    merge_views,
+    drop_identity_view,
+    pick_from_pair,
+    read_past_splices,
+    drop_whole_splice,
+    drop_overwritten_splice,
+    drop_round_trip,
+)
 
 
 def simplify(graph: Graph) -> Graph:
+    nodes = ancestry([*graph.inputs, *graph.roots])
+    new = _reshaped_inputs(graph, nodes)
+    for node in nodes:
+        if node not in new:
+            inputs = tuple(new[x] for x in node.inputs)
+            new[node] = _rewritten(node if inputs == node.inputs else replace(node, inputs=inputs))
+    simpler = graph.replaced(new)
+    updates = [Update(x.target, _rewritten(build.reshape(x.value, x.target.shape))) for x in simpler.updates]
+    return replace(simpler, updates=tuple(updates))
+
+
+def _reshaped_inputs(graph: Graph, nodes: Sequence[Node]) -> dict[Node, Node]:
+    """A dense input that is only seen through one reshape is an input of that shape, whose indices need no division."""
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for x in node.inputs:
+            users[x].append(node)
+    whole = set(graph.roots)
     new: dict[Node, Node] = {}
-    for node in ancestry([*graph.inputs, *graph.roots]):
-        inputs = tuple(new[x] for x in node.inputs)
-        new[node] = _rewritten(node if inputs == node.inputs else replace(node, inputs=inputs))
-    return graph.replaced(new)
+    for x in graph.inputs:
+        if len(users[x]) == 1 and x not in whole and x.kind == _dense(x).kind:
+            (view,) = users[x]
+            if (
+                view.size == x.size
+                and len(view.shape) < len(x.shape)
+                and view.kind == build.reshape(x, view.shape).kind
+            ):
+                new[x] = new[view] = _dense(view)
+    return new
+
+
+def _dense(like: Node) -> Node:
+    return build.array(like.dtype, like.shape, row_major_strides(like.shape))
 
 
 def _rewritten(node: Node) -> Node:
