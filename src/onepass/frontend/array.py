@@ -132,6 +132,7 @@ def write(x: Lazy, part: Value) -> None:
 def ensure_writeable(x: Lazy) -> None:
     if x.is_scalar or not x.window.writeable:
         raise ValueError("assignment destination is read-only")
+    active.get().ensure_writeable(x.memory)
 
 
 def realize(arrays: Sequence[Lazy]) -> list[Ref]:

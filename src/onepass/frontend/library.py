@@ -107,7 +107,6 @@ def _make_private(trace: Trace, target: Lazy) -> Ref | None:
     """See that nothing else reads the target's real array. Returns the copy, if one was needed."""
     memory = target.memory
     ensure_writeable(target)
-    trace.ensure_writeable(memory)
     array = memory.stored
     assert array
     old = weakref.ref(memory.value) if memory.value else lambda: None

@@ -35,9 +35,9 @@ def assign(x: Lazy, key: Any, value: Any, kept: Lazy | None = None) -> None:
     """x[key] = value"""
     items, source = items_of(key), operand(value) if type(value) is np.ndarray else value
     arrays = _prepare(x, [*items, source])
-    has_block = any(index.ndim > 1 for index in items if type(index) is Lazy)
-    if has_block and type(source) is Lazy and source.ndim and not all(map(_is_row_major, arrays)):
-        raise Declined("which value wins would depend on the order in which NumPy visits these arrays")
+    ranks = [index.ndim for index in items if type(index) is Lazy]
+    if sum(ranks) > 1:  # NumPy promises the order of one vector only.
+        _ensure_visited_in_order(arrays, source, may_transpose=max(ranks) > 1)
     part = real_only(assigned(source, x.dtype))
     _update(x, items, part, combiners.assignment(part.dtype), kept)
 
@@ -76,7 +76,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     x, index = traced(arr), traced(indices)
     if axis is None or index.ndim != x.ndim or index.dtype.kind not in "iu":
         raise Declined("these indices are not compiled")
-    _prepare(x, [index, values])
+    arrays = _prepare(x, [index, values])
+    if x.ndim > 1:
+        _ensure_visited_in_order(arrays, values, may_transpose=False)
     dimension = normalize_axis_index(integer(axis), x.ndim)
     shape = (*x.shape[:dimension], index.shape[dimension], *x.shape[dimension + 1 :])
     part = real_only(assigned(values, x.dtype))
@@ -187,6 +189,13 @@ def _prepare(x: Lazy, operands: Sequence[Any]) -> list[Lazy]:
         raise Declined("the indices or values lie in the array that is written")
     active.get().settle_patch(x.memory, only_in_place=False)
     return arrays
+
+
+def _ensure_visited_in_order(arrays: Sequence[Lazy], source: Any, may_transpose: bool) -> None:
+    """NumPy's iterator follows memory, so it may run backwards along a dimension, or take them in another order."""
+    is_reversed = any(stride < 0 for array in arrays for stride in array.window.strides)
+    if getattr(source, "ndim", 0) and (is_reversed or (may_transpose and not all(map(_is_row_major, arrays)))):
+        raise Declined("which value wins would depend on the order in which NumPy visits these arrays")
 
 
 def _is_row_major(x: Lazy) -> bool:
