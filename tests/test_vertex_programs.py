@@ -134,7 +134,8 @@ EXPRESSIONS = [
     "np.concatenate([a.x, b.x, w[0]]), np.stack([a.s, e.s, 1.0]), np.hstack([a.x, e.s]), *np.split(a.m, 2), *a.x",
     "a.x @ w, w @ a.x, a.m @ w, w @ a.m.T, a.x @ b.x, w[0] @ a.x, a.m @ b.x, a.x @ b.m.T, a.m @ b.m.T, a.x @ w[None]",
     "np.dot(a.m, w[0]), np.outer(a.x, b.m), np.einsum('ij,j', a.m, b.x), np.einsum('...j,jk->...k', a.m, w)",
-    "a.x.astype(np.float32), np.zeros_like(a.m), a.x / np.sqrt(a.x.shape[-1] * len(a.m) * np.ndim(a.m)), a.k == b.k",
+    "np.einsum('ij,ij->j', a.m, b.m), np.einsum('ij,ij->ji', a.m, b.m), np.vecdot(a.m, b.x), a.m.clip(min=0)",
+    "a.x.astype(np.float32), np.full_like(a.m, e.s), a.x / np.sqrt(a.x.shape[-1] * len(a.m) * np.ndim(a.m)), a.k == b.k",
 ]
 
 
@@ -195,9 +196,11 @@ def test_a_method_and_a_shared_number_that_changes():
             return gain * v.in_edges.sum(v.in_edges.src.h * self.gain)
 
     graph, layer, nodes = random_graph(9, 20), Layer(), {"h": normal(9, 2)}
+    traces = onepass.cache_info().traces
     for layer.gain in (0.5, 1.5, 2.5, 3.5):
         wanted = looped(graph, lambda a, *_: a.h, nodes) * layer.gain * (layer.gain + 1)
         assert_agree(layer(graph, layer.gain + 1, nodes=nodes), wanted)
+    assert onepass.cache_info().traces == traces + 2
 
 
 def test_a_bipartite_graph():
@@ -362,3 +365,8 @@ def test_groupings_go_with_their_graph():
     assert contents.memo().nbytes > before
     del graph
     assert contents.memo().nbytes <= before
+
+
+@pytest.mark.parametrize(("name", "size"), [("node_classification", 2000), ("temporal_gcn", 800), ("pagerank", 1000)])
+def test_example(name, size):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](size)

@@ -111,9 +111,14 @@ def _is_number(value: Any) -> bool:
     return type(value) in (Varying, bool, int, float) or (isinstance(value, np.number) and purity.is_value(value))
 
 
+def _is_traced_array(value: Any) -> bool:
+    """A lazy array, or a wrapper of one."""
+    return hasattr(type(value), "__array_function__") and not issubclass(type(value), np.ndarray | np.generic)
+
+
 def _operator(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: Varying, *other: Any) -> Any:
-        if other and (type(other[0]) is Lazy or (type(other[0]) is list and type(self.ref.value) is int)):
+        if other and (_is_traced_array(other[0]) or (type(other[0]) is list and type(self.ref.value) is int)):
             return NotImplemented  # `items *= n` must reach the list itself.
         caller = sys._getframe(1)
         if function is operator.add and dis.opname[caller.f_code.co_code[caller.f_lasti]] != "BINARY_OP":

@@ -73,12 +73,13 @@ _tokens = itertools.count(1)
 _frozen: dict[int, int] = {}
 
 
-def freeze(first: Array, *more: Array) -> Array:
-    """Vectors of one dtype, joined in a copy that nothing can change, so that it never needs comparing.
+def freeze(vector: Array) -> Array:
+    """Take over a new vector that the caller lets go of. The result cannot be made writeable, so is never compared.
 
     What is remembered of it goes when it does.
     """
-    frozen = np.frombuffer(b"".join([np.ascontiguousarray(part).data for part in (first, *more)]), first.dtype)
+    vector.flags.writeable = False
+    frozen = np.frombuffer(vector.data, vector.dtype)
     _frozen[id(frozen)] = next(_tokens)
     weakref.finalize(frozen, _release, id(frozen)).atexit = False
     return frozen

@@ -130,7 +130,7 @@ def _constant_like(function: Any, a: Batch, dtype: Any = None) -> Any:
 
 @_rule(np.full_like)
 def _full_like(function: Any, a: Batch, fill_value: Any, dtype: Any = None) -> Any:
-    return _elementwise(function, a, fill_value, dtype)
+    return function(a.array, fill_value.padded(a.ndim) if isinstance(fill_value, Batch) else fill_value, dtype)
 
 
 @_rule(np.astype)
@@ -305,7 +305,7 @@ def _with_new_axis(x: Any) -> Any:
     return Batch(x.array[..., None]) if isinstance(x, Batch) else np.expand_dims(x, -1)
 
 
-def _summed_product(a: Any, b: Any, axis: int) -> Any:
+def _summed_product(a: Any, b: Any, axis: int | tuple[int, ...]) -> Any:
     """Unlike a library call, this fuses with the gathers before it."""
     terms = _elementwise(np.multiply, a, b)
     return terms.sum(axis, terms.dtype)
@@ -316,6 +316,13 @@ def _dot(function: Any, a: Any, b: Any) -> Any:
     if len(_shape(b)) > 2 and _shape(a):
         raise TypeError("np.dot takes at most a matrix on its right in a vertex program; use @ or np.einsum")
     return _matmul(function, a, b) if _shape(a) and _shape(b) else _elementwise(np.multiply, a, b)
+
+
+@_rule(np.vecdot)
+def _vecdot(_: Any, a: Any, b: Any, /) -> Any:
+    if not _shape(a) or _shape(a)[-1:] != _shape(b)[-1:]:
+        raise ValueError(f"vecdot: the shapes {_shape(a)} and {_shape(b)} do not match")
+    return _summed_product(Batch(np.conj(a.array)) if isinstance(a, Batch) else np.conj(a), b, -1)
 
 
 @_rule(np.outer)
@@ -330,7 +337,19 @@ def _einsum(function: Any, subscripts: str, /, *operands: Any, optimize: Any = T
     if not arrow:
         once = [letter for letter in sorted(string.ascii_letters) if inputs.count(letter) == 1]
         output = "..." * ("..." in inputs) + "".join(once)
+    labels = inputs.split(",")
+    if len(labels) == 2 and (axes := _summed_axes(labels, output, operands)):
+        return _summed_product(operands[0], operands[1], axes)
     row = next(letter for letter in string.ascii_letters if letter not in subscripts)
-    terms = [row * isinstance(x, Batch) + term for x, term in zip(operands, inputs.split(","), strict=True)]
+    terms = [row * isinstance(x, Batch) + term for x, term in zip(operands, labels, strict=True)]
     arrays = [x.array if isinstance(x, Batch) else x for x in operands]
     return function(f"{','.join(terms)}->{row}{output}", *arrays, optimize=optimize)
+
+
+def _summed_axes(labels: Sequence[str], output: str, operands: Sequence[Any]) -> tuple[int, ...]:
+    """Those of the operands' elementwise product whose sum is the einsum, if there are any."""
+    shorter, longer = sorted(labels, key=len)
+    is_plain = len(set(longer)) == len(longer) and [*map(len, labels)] == [len(_shape(x)) for x in operands]
+    if is_plain and longer.endswith(shorter) and output == "".join([x for x in longer if x in output]):
+        return tuple(place - len(longer) for place, x in enumerate(longer) if x not in output)
+    return ()

@@ -107,9 +107,10 @@ class Graph:
 
     def add_edges(self, src: Any, dst: Any) -> Graph:
         """A graph with these edges after the present ones."""
-        added = [_module(self.src).asarray(ids) for ids in _within(*_edge_arrays(src, dst), self.num_nodes)]
-        new = _of_owned(_owned(self.src, added[0]), _owned(self.dst, added[1]), self.num_nodes)
-        return self._hand_down(new, operator.add, *added)
+        xp = _module(self.src)
+        src, dst = map(xp.asarray, _within(*_edge_arrays(src, dst), self.num_nodes))
+        ends = _owned(xp.concatenate([self.src, src])), _owned(xp.concatenate([self.dst, dst]))
+        return self._hand_down(_of_owned(*ends, self.num_nodes), operator.add, src, dst)
 
     def remove_edges(self, edges: Any) -> Graph:
         """A graph without the edges that have these numbers, or where this mask is true. The rest keep their order."""
@@ -149,9 +150,9 @@ def _module(array: Array) -> Any:
     return sys.modules["cupy"] if is_cupy(array) else np
 
 
-def _owned(*parts: Array) -> Array:
-    """CuPy has no read-only arrays, so its copies are not frozen."""
-    return _module(parts[0]).concatenate(parts) if is_cupy(parts[0]) else contents.freeze(*parts)
+def _owned(new: Array) -> Array:
+    """CuPy has no read-only arrays, so it cannot be frozen."""
+    return new if is_cupy(new) else contents.freeze(new)
 
 
 def _histogram(ids: Array, count: int) -> Array:
@@ -198,13 +199,13 @@ def _sides(num_nodes: int | tuple[int, int]) -> tuple[int, int]:
 
 
 def _within(src: Array, dst: Array, num_nodes: int | tuple[int, int]) -> tuple[Array, Array]:
-    """Checked, and in the narrowest dtype that kernels index with."""
+    """Checked copies, in the narrowest dtype that kernels index with."""
     sides = _sides(num_nodes)
     units = ("sources", "destinations") if isinstance(num_nodes, tuple) else ("vertices", "vertices")
     for check in zip((src, dst), sides, ("src", "dst"), units, strict=True):
         _check_range(*check)
     dtype = np.int32 if max(sides) <= np.iinfo(np.int32).max else np.int64
-    return src.astype(dtype, copy=False), dst.astype(dtype, copy=False)
+    return src.astype(dtype), dst.astype(dtype)
 
 
 def _check_range(ids: Array, count: int, name: str, unit: str) -> None:

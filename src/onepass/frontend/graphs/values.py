@@ -19,7 +19,7 @@ from onepass.frontend.graphs.batching import Batch
 from onepass.frontend.trace import active
 from onepass.ir.nodes import DType, Shape
 
-_METHODS = """all any argmax argmin argsort astype clip copy cumprod cumsum dot max mean min prod ravel repeat round
+_METHODS = """all any argmax argmin argsort astype copy cumprod cumsum dot max mean min prod ravel repeat round
     squeeze std sum swapaxes take var"""
 
 
@@ -83,6 +83,9 @@ class Value:
 
     def reshape(self, *shape: Any) -> Any:
         return perform(np.reshape, (self, shape[0] if len(shape) == 1 else shape), {})
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return perform(np.clip, (self, min, max), {})
 
     def flatten(self) -> Any:
         return perform(np.ravel, (self,), {})
