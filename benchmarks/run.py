@@ -27,8 +27,23 @@ WARM_HEAP = (
 )
 
 
+def on_host(part):
+    if hasattr(part, "cpu"):
+        return np.asarray(part.cpu())
+    return part.get() if hasattr(part, "get") else np.asarray(part)
+
+
 def arrays(result):
-    return [np.asarray(part) for part in (result if isinstance(result, tuple) else (result,))]
+    return [on_host(part) for part in (result if isinstance(result, tuple) else (result,))]
+
+
+def finished(call, device):
+    """The same call, returning only when the device has done its work."""
+    if device == "cpu":
+        return call
+    from cupy.cuda.runtime import deviceSynchronize
+
+    return lambda: (call(), deviceSynchronize())[0]
 
 
 def agrees(got, want, tolerance):
@@ -47,14 +62,15 @@ def reference(name, args, options):
     path = Path(options.folder, f"{name}.npz")
     if not path.exists():
         wide = engines.converted(args, lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a)
-        np.savez(path, *arrays(engines.with_numpy(name, wide)()))
+        oracle = engines.ENGINES["numpy" if options.device == "cpu" else "torch"]
+        np.savez(path, *arrays(oracle(name, wide, options.device)()))
     return list(np.load(path).values())
 
 
 def measure(engine, name, options):
     args = inputs.make(name, options.seed, options.scale)
     try:
-        call = engines.ENGINES[engine](name, args)
+        call = finished(engines.ENGINES[engine](name, args, options.device), options.device)
         start = time.perf_counter()
         call()
         first = time.perf_counter() - start
@@ -77,13 +93,15 @@ def measure(engine, name, options):
 
 def in_subprocess(engine, names, options, folder):
     command = [sys.executable, __file__, *names, "--worker", engine, "--folder", folder]
-    command += [f"--{key}={getattr(options, key)}" for key in ("seed", "scale", "seconds")]
+    command += [f"--{key}={getattr(options, key)}" for key in ("seed", "scale", "seconds", "device")]
     env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
     if engine in engines.OPENMP:
         env["OMP_PROC_BIND"] = "true"  # Some kernels stack spinning threads on one core, which is unfair to them.
     if engine in engines.PEERS and not options.stock_heap:
         env["GLIBC_TUNABLES"] = WARM_HEAP
+    env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if options.cold:
+        env["TRITON_CACHE_DIR"] = f"{folder}/{engine}-triton"
         env |= {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "ONEPASS_CACHE_DIR": f"{folder}/onepass"}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     found = dict(json.loads(line[1:]) for line in done.stdout.splitlines() if line.startswith("\0"))
@@ -113,7 +131,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"programs, or families: {', '.join(inputs.FAMILIES)}")
     parser.add_argument("--subject", default="onepass", choices=engines.ENGINES)
-    parser.add_argument("--peers", default=",".join(engines.PEERS), help="comma-separated; by default all")
+    parser.add_argument("--peers", help="comma-separated; by default every peer of the device")
+    parser.add_argument("--device", default="cpu", choices=engines.PEERS_ON)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=0.7, help="timing budget per program and engine")
@@ -133,7 +152,8 @@ def main():
         return 0
 
     with tempfile.TemporaryDirectory() as folder:
-        order = dict.fromkeys([*options.peers.split(","), options.subject])
+        peers = options.peers or engines.PEERS_ON[options.device]
+        order = dict.fromkeys([*peers.split(","), options.subject])
         results = {engine: in_subprocess(engine, names, options, folder) for engine in order}
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))

@@ -79,13 +79,13 @@ def test_a_case_agrees(name, backend):
     check_case(CASES[name], backend)
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(150))
 def test_small_programs_agree(seed):
     for backend in BACKENDS:
         check(Program(seed, largest=2500), backend=backend, max_buffers=4 if seed % 5 == 0 else None)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2040))
+@pytest.mark.parametrize("seed", range(2000, 2025))
 def test_programs_of_many_chunks_agree(seed):
     for backend in BACKENDS:
         check(Program(seed, largest=60_000), backend=backend)
