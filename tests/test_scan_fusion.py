@@ -112,3 +112,11 @@ def test_histograms_keep_their_own_bins_and_operators(x, group):
 @fuses(VECTOR, GROUPS, kernels=2, temporary_bytes=8 * BINS)
 def test_a_gather_waits_for_the_whole_histogram(x, group):
     return x / np.bincount(group, x * x, BINS)[group]
+
+
+@fuses(normal(5 * N), VECTOR, GROUPS, kernels=2)
+def test_scatters_that_turn_out_equal_both_have_a_result(start, x, i):
+    a, b = start.copy(), start.copy()
+    a[i] = x
+    b[i] = x[::-1][::-1]
+    return a, b

@@ -25,7 +25,7 @@ from onepass.fusion.stage import (
 from onepass.fusion.updates import Commit
 from onepass.ir.build import scatter_parts
 from onepass.ir.graph import ancestry
-from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, ragged_axis
+from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, is_intricate, ragged_axis
 from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
 
 COST_OF_MEMORY = 32
@@ -75,7 +75,11 @@ def split_into_stages(
     def is_kept(node: Node, is_per_edge: bool) -> bool:
         if _is_always_kept(node) or decided.get(node) or node in bins:
             return True
-        if needs_no_memory(node) or isinstance(node.kind, View) or not uses[node]:
+        if needs_no_memory(node) or not uses[node]:
+            return False
+        if not is_per_edge and any(is_intricate(element.position) for _, element in uses[node]):
+            return True
+        if isinstance(node.kind, View):
             return False
         if any(_overflows(draft, node, context) for draft, _ in uses[node]):
             return True

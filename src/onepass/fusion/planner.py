@@ -32,7 +32,7 @@ class _Planner:
         self._graph, self._budget = graph, budget
         self._origins = dict(graph.origins)
         self._orders: dict[Node, tuple[int, ...]] = {}
-        self._checks = [self._own_buffer(check, ()) for check in graph.checks]
+        self._checks = [self._own_buffer(check, ()) for check in dict.fromkeys(graph.checks)]
         self._results = [self._own_buffer(result.value, result.order) for result in graph.results]
         users = Counter([*graph.roots, *(x for node in ancestry(graph.roots) for x in node.inputs)])
         self._commits = {commit.value: commit for update in graph.updates for commit in commits_for(update, users)}

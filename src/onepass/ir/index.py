@@ -105,8 +105,14 @@ class Index:
 
     @cached_property
     def axes(self) -> frozenset[Axis]:
-        axes = [atom for part in linear_sums([self]) for atom, _ in part.terms if isinstance(atom, Axis)]
-        return frozenset(axes + [axis.row for axis in axes if axis.row])
+        """With the row of each ragged one."""
+        return _NO_AXES.union(*[_axes(atom) for atom, _ in self.terms])
+
+    @cached_property
+    def intricacy(self) -> int:
+        """How many divisions and lookups it holds, at any depth."""
+        nested = (atom for atom, _ in self.terms if not isinstance(atom, Axis))
+        return sum(1 + sum(part.intricacy for part in _parts(atom)) for atom in nested)
 
     @cached_property
     def atom(self) -> Atom | None:
@@ -133,6 +139,11 @@ class Index:
         return _linear([(_substitute(atom, values), factor) for atom, factor in self.terms], self.offset)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Kept, since ordering the terms asks for the text of each, at every depth."""
         parts = [str(atom) if factor == 1 else f"{atom} * {factor}" for atom, factor in self.ordered_terms()]
         if self.offset or not parts:
             parts.append(str(self.offset))
@@ -144,6 +155,7 @@ Position: TypeAlias = tuple[Index, ...]
 
 ZERO = Index()
 _NO_AXES: frozenset[Axis] = frozenset()
+MOST_INTRICACY = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +182,11 @@ def within(index: Index, extent: int) -> Within:
     if isinstance(atom := index.atom, Quotient):
         return Within(atom.dividend, extent * atom.divisor)
     return Within(index, extent)
+
+
+def is_intricate(position: Position) -> bool:
+    """Whether nothing more should be composed with it: each further reshape could double its size."""
+    return sum([index.intricacy for index in position]) > MOST_INTRICACY
 
 
 def ragged_axis(position: Position) -> Axis | None:
@@ -216,20 +233,28 @@ def linear_sums(indices: Iterable[Index], lookups: bool = True) -> Iterator[Inde
     for index in indices:
         yield index
         for atom, _ in index.terms:
-            if isinstance(atom, Quotient | Remainder):
-                yield from linear_sums([atom.dividend], lookups)
-            elif lookups and isinstance(atom, Lookup):
-                yield from linear_sums(atom.position)
+            if isinstance(atom, Quotient | Remainder) or (lookups and isinstance(atom, Lookup)):
+                yield from linear_sums(_parts(atom), lookups)
 
 
 def axes_in(indices: Iterable[Index]) -> frozenset[Axis]:
     return _NO_AXES.union(*[index.axes for index in indices])
 
 
+def _parts(atom: Quotient | Remainder | Lookup) -> Position:
+    return atom.position if isinstance(atom, Lookup) else (atom.dividend,)
+
+
+def _axes(atom: Atom) -> frozenset[Axis]:
+    if isinstance(atom, Axis):
+        return frozenset([atom, atom.row] if atom.row else [atom])
+    return axes_in(_parts(atom))
+
+
 def _rank(atom: Atom) -> tuple[list[int], str]:
     if isinstance(atom, Axis):
         return [atom.number], ""
-    return sorted(axis.number for axis in Index.of(atom).axes), str(atom)
+    return sorted(axis.number for axis in _axes(atom)), str(atom)
 
 
 def _linear(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
@@ -254,15 +279,11 @@ def _bounds(atom: Atom) -> tuple[int, int]:
 
 def _substitute(atom: Atom, values: Mapping[Axis, Index]) -> Index:
     match atom:
+        case Axis() if atom in values:
+            return values[atom]
         case Axis():
-            if (
-                atom not in values
-                and atom.row
-                and atom.row in values
-                and isinstance(row := values[atom.row].atom, Axis)
-            ):
-                return Index.of(atom._replace(row=row))
-            return values.get(atom) or Index.of(atom)
+            row = values[atom.row].atom if atom.row and atom.row in values else None
+            return Index.of(atom._replace(row=row) if isinstance(row, Axis) else atom)
         case Quotient(dividend, divisor):
             return dividend.substitute(values) // divisor
         case Remainder(dividend, divisor):

@@ -6,6 +6,7 @@ Nodes are made by the functions in `build`, and `verify` states what well-formed
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias
@@ -47,6 +48,11 @@ class Node:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    def with_inputs(self, inputs: Iterable[Node]) -> Node:
+        """The node itself, if they are its own."""
+        inputs = tuple(inputs)
+        return self if inputs == self.inputs else Node(self.kind, inputs, self.dtype, self.shape)
 
     def __repr__(self) -> str:
         return f"<{type(self.kind).__name__} {self.dtype}{list(self.shape)}>"

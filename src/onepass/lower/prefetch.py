@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onepass.fusion.plan import Sweep, placed
 from onepass.fusion.stage import Element, Stage
-from onepass.ir.index import ZERO, Index, Lookup, substitute
+from onepass.ir.index import ZERO, Index, Lookup, linear_sums, substitute
 from onepass.ir.nodes import Const, Input, Literal, Map, View
 
 LONGEST_INDEX = 32
@@ -26,11 +26,13 @@ def gathered_ahead(sweep: Sweep, steps: int) -> Iterator[tuple[Stage, Element, E
 
 
 def _is_plain(index: Element, stage: Stage) -> bool:
-    """Whether it comes from inputs by maps and views, and so can be computed for any step."""
+    """Whether it comes from inputs by maps and views, with no gather, and so can be computed for any step."""
     pending = [index]
     for element in pending:
         allowed = Map | View | Const | Literal if element in stage.steps else Input
         if not isinstance(element.node.kind, allowed) or len(pending) > LONGEST_INDEX:
+            return False
+        if any(isinstance(atom, Lookup) for part in linear_sums(element.position) for atom, _ in part.terms):
             return False
         pending += stage.steps.get(element, ())
     return True

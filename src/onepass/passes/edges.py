@@ -70,8 +70,7 @@ def group_edges(graph: Graph, in_pieces: bool = False) -> Grouped | None:
     new: dict[Node, Node] = {}
     lifters: dict[tuple[Node, int], _Lifter] = {}
     for node in ancestry([*graph.inputs, *graph.roots]):
-        inputs = tuple(new[x] for x in node.inputs)
-        new[node] = node if inputs == node.inputs else replace(node, inputs=inputs)
+        new[node] = node.with_inputs(new[x] for x in node.inputs)
         if isinstance(node.kind, Scatter) and (key := _key(node, structural)):
             rows = node.shape[0]
             lifter = lifters.setdefault((key, rows), _Lifter(key, rows, structural, in_pieces))

@@ -1,12 +1,12 @@
 """Rewrites that make a graph smaller without changing one bit of its values."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from onepass.ir import build
 from onepass.ir.graph import Graph, Update, ancestry
-from onepass.ir.index import ZERO, Position, axes_for, every_position, row_major_strides, substitute
+from onepass.ir.index import ZERO, Position, axes_for, every_position, is_intricate, row_major_strides, substitute
 from onepass.ir.nodes import Input, Map, Node, Splice, View
 from onepass.ir.operators import cast_to
 
@@ -15,7 +15,8 @@ def merge_views(node: Node) -> Node | None:
     """A view of a view is a view."""
     match node:
         case Node(View(outer), [Node(View(inner), [x]) as middle]):
-            return build.view(x, node.shape, substitute(inner, dict(zip(axes_for(middle.shape), outer, strict=True))))
+            position = substitute(inner, dict(zip(axes_for(middle.shape), outer, strict=True)))
+            return None if is_intricate(position) else build.view(x, node.shape, position)
     return None
 
 
@@ -96,10 +97,14 @@ RULES = (
 def simplify(graph: Graph) -> Graph:
     nodes = ancestry([*graph.inputs, *graph.roots])
     new = _reshaped_inputs(graph, nodes)
+    seen: dict[Hashable, Node] = {}
     for node in nodes:
-        if node not in new:
-            inputs = tuple(new[x] for x in node.inputs)
-            new[node] = _rewritten(node if inputs == node.inputs else replace(node, inputs=inputs))
+        if node in new:
+            continue
+        simple = _rewritten(node.with_inputs(new[x] for x in node.inputs))
+        if simple.inputs:  # Rewriting can make two nodes equal, and lowering needs equal scatters to be one node.
+            simple = seen.setdefault((simple.kind, simple.inputs, simple.dtype, simple.shape), simple)
+        new[node] = simple
     simpler = graph.replaced(new)
     updates = [Update(x.target, _rewritten(build.reshape(x.value, x.target.shape))) for x in simpler.updates]
     return replace(simpler, updates=tuple(updates))
@@ -114,15 +119,14 @@ def _reshaped_inputs(graph: Graph, nodes: Sequence[Node]) -> dict[Node, Node]:
     whole = set(graph.roots)
     new: dict[Node, Node] = {}
     for x in graph.inputs:
-        if len(users[x]) == 1 and x not in whole and x.kind == _dense(x).kind:
-            (view,) = users[x]
-            if (
-                view.size == x.size
-                and len(view.shape) < len(x.shape)
-                and view.kind == build.reshape(x, view.shape).kind
-            ):
-                new[x] = new[view] = _dense(view)
+        if len(users[x]) == 1 and x not in whole and x.kind == _dense(x).kind and _flattens(users[x][0], x):
+            new[x] = new[users[x][0]] = _dense(users[x][0])
     return new
+
+
+def _flattens(view: Node, x: Node) -> bool:
+    """Whether it is a reshape of x into fewer dimensions."""
+    return view.size == x.size and len(view.shape) < len(x.shape) and view.kind == build.reshape(x, view.shape).kind
 
 
 def _dense(like: Node) -> Node:

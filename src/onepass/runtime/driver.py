@@ -39,6 +39,7 @@ def driver(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], target: Target
 
 def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: dict[Node, str]) -> Iterator[str]:
     last_use = {array: number for number, (_, launch) in enumerate(launches) for array in launch.buffers}
+    complete_after = {array: number for number, (kernel, _) in enumerate(launches) for array in kernel.writes}
     first_update = next((number for number, (kernel, _) in enumerate(launches) if kernel.updates_inputs), None)
     allocated, lasting = set(plan.inputs), {*plan.inputs, *plan.results}
     for number, (_, launch) in enumerate(launches):
@@ -51,9 +52,10 @@ def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: di
             yield from (f"{names[array]} = new_{names[array]}()" for array in later.buffers if array not in allocated)
             allocated.update(later.buffers)
         yield f"launch{number}({', '.join(names[array] for array in launch.buffers)})"
+        for check in plan.checks:
+            if min(complete_after[check], last_use[check]) == number:
+                yield f"if is_set({names[check]}): raise CheckFailed"
         for array in launch.buffers:
-            if array in plan.checks and last_use[array] == number:
-                yield f"if is_set({names[array]}): raise CheckFailed"
             if last_use[array] == number < len(launches) - 1 and array not in lasting:
                 yield f"del {names[array]}"
 

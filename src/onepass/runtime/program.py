@@ -41,7 +41,8 @@ class Program:
 def prepare(graph: Graph, device: Device = HOST) -> Program:
     """It holds for arrays on that device, with the dtypes, shapes and strides of the graph's inputs."""
     shared = share(graph)
-    template = _template(shared, options.current.get(), device)
+    settings = options.current.get()
+    template = _template(shared, settings._replace(threads=settings.threads or available_threads()), device)
     bits = [node.kind.bits for node in shared.constants if isinstance(node.kind, Const)]
     return Program(template.with_constants(bits), template.seconds, bits, template.with_constants)
 
