@@ -16,7 +16,8 @@ import applications_cases as cases
 import onepass
 
 SLOWER_BY, SLOWER_SECONDS, LARGE_MEAN = 1.05, 5e-6, 4
-SETTLING_CALLS = 16  # jit times its first calls against NumPy, to choose between them.
+SETTLING_CALLS = 14  # jit runs some of its first calls in NumPy, to choose between the two.
+LEAST_CALLS, MOST_CALLS = 3, 30
 
 
 @dataclass
@@ -50,8 +51,10 @@ def measure(name, size, budget):
     jitted = onepass.jit(plain)
     timing = Timing(first=seconds(jitted, args))
     cases.check(name, jitted, args)
+    for _ in range(SETTLING_CALLS):
+        seconds(jitted, args)
     start, calls = time.perf_counter(), 0
-    while calls < 2 or time.perf_counter() - start < budget or (timing.is_slower and calls < 3 * SETTLING_CALLS):
+    while calls < (MOST_CALLS if timing.is_slower else LEAST_CALLS) or time.perf_counter() - start < budget:
         timing.numpy = min(timing.numpy, seconds(plain, args))
         timing.onepass = min(timing.onepass, seconds(jitted, args))
         calls += 1
