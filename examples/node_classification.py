@@ -19,8 +19,7 @@ HEADS, WIDTH = 2, 8
 @onepass.vertex_program
 def convolve(v):
     e = v.in_edges
-    norm = (e.src.out_degree * v.in_degree).astype(np.float32) ** -0.5
-    return e.sum(norm * e.src.h)
+    return e.sum(e.src.h / np.sqrt(e.src.out_degree.astype(np.float32))) / np.sqrt(v.in_degree.astype(np.float32))
 
 
 @onepass.vertex_program

@@ -135,7 +135,7 @@ EXPRESSIONS = [
     "a.x @ w, w @ a.x, a.m @ w, w @ a.m.T, a.x @ b.x, w[0] @ a.x, a.m @ b.x, a.x @ b.m.T, a.m @ b.m.T, a.x @ w[None]",
     "np.dot(a.m, w[0]), np.outer(a.x, b.m), np.einsum('ij,j', a.m, b.x), np.einsum('...j,jk->...k', a.m, w)",
     "np.einsum('ij,ij->j', a.m, b.m), np.einsum('ij,ij->ji', a.m, b.m), np.vecdot(a.m, b.x), a.m.clip(min=0)",
-    "a.x.astype(np.float32), np.full_like(a.m, e.s), a.x / np.sqrt(a.x.shape[-1] * len(a.m) * np.ndim(a.m)), a.k == b.k",
+    "a.x.astype(np.float32), np.full_like(a.m, e.s), a.x / (a.x.shape[-1] * len(a.m) * np.ndim(a.m)), a.k == b.k",
 ]
 
 
