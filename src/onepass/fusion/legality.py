@@ -16,7 +16,7 @@ from onepass.ir.nodes import Node, Reduce, Scan
 
 SHORT, SHORT_IN_LARGE_ARRAYS = 4, 15
 """An axis this short is unrolled, as the x, y, z of a point."""
-MOST_UNROLLED, MOST_ADDED_COST = 32, 600
+MOST_UNROLLED, MOST_ADDED_COST = 32, 1500
 LONGEST_HELD_COLUMN, LONGEST_STREAMED_COLUMN = 256, 32
 """A strip of columns is walked downwards only if it stays in cache for the next sweep, or prefetches well."""
 LARGE = 1 << 18
