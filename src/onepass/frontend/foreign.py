@@ -30,8 +30,8 @@ def cuda_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
 
 
 def call_with_cupy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Results are of the kind of the first array that is not CuPy's."""
-    model = next(itertools.filterfalse(is_cupy, cuda_arrays(args, kwargs)))
+    """Results are of the kind of the first array that is not CuPy's, if its library can make them."""
+    model = next(filter(_is_foreign, cuda_arrays(args, kwargs)))
     cupy, library = cuda.required("cupy"), sys.modules[type(model).__module__.partition(".")[0]]
     if isinstance(model, getattr(sys.modules.get("torch"), "Tensor", ())):  # A subclass may come from anywhere.
         library = sys.modules["torch"]
@@ -40,11 +40,11 @@ def call_with_cupy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     cuda.gpu(number)
 
     def exported(array: Any) -> Any:
-        if not is_cupy(array):
+        if not is_cupy(array) or not hasattr(namespace, "from_dlpack"):
             return array
         return namespace.from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
 
-    inward = _Translation(lambda x: cupy.from_dlpack(x) if _is_on_cuda(x) and not is_cupy(x) else x)
+    inward = _Translation(lambda x: cupy.from_dlpack(x) if _is_foreign(x) else x)
     with cupy.cuda.Device(number), _callers_stream_and_allocator(cupy, library, model):
         positional, named = inward(args), inward(kwargs)
         outward = _Translation(exported)
@@ -58,7 +58,12 @@ def call_with_cupy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
 
 
 def has_foreign_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return not all(map(is_cupy, cuda_arrays(args, kwargs)))
+    return any(map(_is_foreign, cuda_arrays(args, kwargs)))
+
+
+def _is_foreign(value: Any) -> bool:
+    """A subclass of CuPy's array is not, and runs plain as one of NumPy's does."""
+    return _is_on_cuda(value) and not isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def _is_on_cuda(value: Any) -> bool:
