@@ -161,7 +161,7 @@ def _attribute(name: str, function: Any) -> property:
         return perform(function.__name__, RULES.get(function), fetch, (self,), {})
 
     def assign(self: Lazy, value: Any) -> None:
-        if self.is_scalar or name not in (("real", "imag") if self.dtype.kind == "c" else ("real",)):
+        if self.is_scalar or name not in ("real", "imag"):
             abandon(f"it sets an array's .{name}")
         get(self)[...] = value
 
