@@ -9,8 +9,7 @@ pytest.importorskip("triton")
 
 import test_fusion
 from fusing import arguments, assert_agree, integers, normal
-from programs import Program
-from test_properties import check
+from fuzzing.variants import check_tame
 
 import onepass
 from onepass.backends.gpu import schedule
@@ -82,13 +81,13 @@ def test_a_case_agrees(name, backend):
 @pytest.mark.parametrize("seed", range(150))
 def test_small_programs_agree(seed):
     for backend in BACKENDS:
-        check(Program(seed, largest=2500), backend=backend, max_buffers=4 if seed % 5 == 0 else None)
+        check_tame(seed, largest=2500, backend=backend, max_buffers=4 if seed % 5 == 0 else None)
 
 
 @pytest.mark.parametrize("seed", range(2000, 2025))
 def test_programs_of_many_chunks_agree(seed):
     for backend in BACKENDS:
-        check(Program(seed, largest=60_000), backend=backend)
+        check_tame(seed, largest=60_000, backend=backend)
 
 
 def test_a_short_row_is_loaded_once_and_needs_no_loop():
@@ -143,4 +142,4 @@ def test_the_limit_on_parameters_splits_a_kernel(are_arrays):
 def test_programs_agree_with_wide_offsets(seed, monkeypatch):
     monkeypatch.setattr(schedule, "NARROW_LIMIT", 0)
     for backend in BACKENDS:
-        check(Program(seed, largest=2500), backend=backend, max_buffers=63)  # No other test's plans have this budget.
+        check_tame(seed, largest=2500, backend=backend, max_buffers=63)  # No other test's plans have this budget.

@@ -11,11 +11,10 @@ import pytest
 
 pytest.importorskip("triton")
 
+from fuzzing.variants import check_tame
 from gpu_fixtures import cupy, forget_devices, mock, real  # noqa: F401
 from gpu_mock import MockCupy
-from programs import Program
 from test_gpu_programs import CASES, check_case
-from test_properties import check
 
 from onepass.backends.gpu import toolchain
 from onepass.ir import build, combiners
@@ -65,14 +64,14 @@ def scaled(size, factor=np.float32(2)):  # noqa: B008
 @pytest.mark.parametrize("seed", range(2, 12))
 def test_random_programs_launch_as_their_ptx_declares(mock, monkeypatch, seed):
     send_graphs_to(mock, monkeypatch)
-    check(Program(seed, largest=2500))
+    check_tame(seed, largest=2500)
 
 
 @pytest.mark.parametrize("largest", [2500, 600_000])
 def test_random_programs_on_a_real_device(real, monkeypatch, largest):
     send_graphs_to(real, monkeypatch)
     for seed in range(150):
-        check(Program(seed, largest))
+        check_tame(seed, largest)
 
 
 def test_every_case_on_a_real_device(real, monkeypatch):
