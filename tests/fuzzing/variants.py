@@ -10,7 +10,7 @@ from fuzzing import judge
 from fuzzing.arrays import fenced_allocator
 from fuzzing.generator import Program
 from onepass.backends.cpu import machine, schedule
-from onepass.fusion import context, legality
+from onepass.fusion import context, loops
 from onepass.lower import space
 from onepass.passes import edges as grouping
 from onepass.runtime import edges, program, sorting, targets
@@ -18,7 +18,7 @@ from onepass.runtime import edges, program, sorting, targets
 LOWERED = {
     schedule: {"STREAMING_BYTES": 0, "CACHED_BYTES": 0, "CHUNK_SECONDS": 2e-8, "COLUMN_ROWS": 4, "FEW_BINS": 4},
     space: {"SHORTEST_ALIGNED_ROW": 0},
-    legality: {"LARGE": 100},
+    loops: {"LARGE": 100},
     targets: {"Budget": partial(context.Budget, long_row=64)},
     grouping: {"FEWEST_EDGES": 2, "FEWEST_ROWS": 2},
     edges: {"HUB_SHARE": 4, "HUB_PIECES": 1},

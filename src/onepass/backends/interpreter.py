@@ -91,10 +91,8 @@ class _Chunk:
             case ssa.CountLanes(result, mask):
                 self._set(result, values[mask].sum(dtype=result.dtype))
             case ssa.Compress(address, value, mask):
-                kept, memory = (
-                    np.broadcast_to(values[value], values[mask].shape)[values[mask]],
-                    self._buffers[address.buffer],
-                )
+                kept = np.broadcast_to(values[value], values[mask].shape)[values[mask]]
+                memory = self._buffers[address.buffer]
                 memory.elements[memory.places(values[address.offset].item() + np.arange(len(kept)))] = kept
             case ssa.Scatter():
                 self._scatter(instruction)

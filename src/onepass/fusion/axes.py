@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from onepass.fusion.context import Context
-from onepass.fusion.stage import Stage, volume
-from onepass.ir.index import Axis, Index, Quotient, Remainder, axes_in, linear_sums
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, Index, Quotient, Remainder, axes_in, linear_sums, volume
 
 Change: TypeAlias = Mapping[Axis, Index]
 
@@ -28,9 +28,9 @@ def without_divisions(stage: Stage, context: Context) -> Stage:
     """The same stage over axes in which a reshape needs no // or %, as far as there are such axes."""
     divisions = _divisions(stage, context)
     for changes in _remedies(divisions, stage, context):
-        candidate = stage
         if not rigid_axes([stage]).isdisjoint(changes[0]):
             continue
+        candidate = stage
         for change in changes:
             candidate = candidate.substitute(change)
         if candidate.runs_forwards and len(_divisions(candidate, context)) < len(divisions):
@@ -80,13 +80,10 @@ def are_contiguous(outer: Axis, inner: Axis, stages: Sequence[Stage], indices: I
     """Whether one loop can run through both."""
     if not rigid_axes(stages).isdisjoint((outer, inner)):
         return False
-    return all(
-        (outer in stage.beside, outer in stage.along) == (inner in stage.beside, inner in stage.along)
-        for stage in stages
-    ) and all(
-        index.coefficient(outer) == index.coefficient(inner) * inner.extent
-        for index in linear_sums([*indices, *(stage.sequence for stage in stages)], lookups=False)
-    )
+    if any((outer in axes) != (inner in axes) for stage in stages for axes in (stage.beside, stage.along)):
+        return False
+    sums = linear_sums([*indices, *(stage.sequence for stage in stages)], lookups=False)
+    return all(index.coefficient(outer) == index.coefficient(inner) * inner.extent for index in sums)
 
 
 def refinement(ours: Index, theirs: Index, rigid: Collection[Axis], context: Context) -> Change:
@@ -113,10 +110,12 @@ def matching(addresses: Sequence[tuple[Index, Index]], may_reverse: bool) -> Cha
                     continue
                 if sign == -1:
                     matches[mine] = Index.of(other) * -1 + (other.extent - 1)
-                elif not (mine.row and other.row) or matches.setdefault(mine.row, Index.of(other.row)) == Index.of(
-                    other.row
-                ):
-                    matches[mine] = Index.of(other)
+                    continue
+                if mine.row and other.row:  # Ragged axes match only if their rows do.
+                    row = Index.of(other.row)
+                    if matches.setdefault(mine.row, row) != row:
+                        continue
+                matches[mine] = Index.of(other)
     return matches
 
 

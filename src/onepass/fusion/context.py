@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onepass.fusion.plan import Layouts, Refusal
-from onepass.ir.graph import Origin
+from onepass.ir.graph import Origin, SourceLine
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Node
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """The most that one kernel may hold. A lone operation is allowed whatever it needs."""
+    """The most that one kernel may hold, and how the machine wants its work cut up.
+
+    A lone operation is allowed whatever it needs.
+    """
 
     buffers: int
     cost: int = 1200
@@ -27,6 +30,7 @@ class Budget:
     groups_edges: bool = False
     """Whether a scatter over the edges of a graph may become a ragged sweep."""
     cuts_scans: bool = True
+    """Whether chunks may share out the length of a scan."""
     cuts_assignments: bool = False
     """Whether chunks share out a scatter in which the last value wins, which then takes a contest."""
 
@@ -43,10 +47,14 @@ class Context:
     def new_axis(self, extent: int) -> Axis:
         return Axis(next(self.numbers), extent)
 
-    def name(self, node: Node) -> str:
+    def refuse(self, node: Node, reason: str, *others: Node) -> Refusal:
+        """At the line of `node`. Each {} in the reason stands for the name of one of the others."""
         origin = self.origins.get(node)
-        return f"{origin.name} from line {origin.where.line}" if origin else "value"
+        where = origin.where if origin else None
+        return Refusal(reason.format(*(self._name(other, where) for other in others)), where)
 
-    def refuse(self, node: Node, reason: str) -> Refusal:
+    def _name(self, node: Node, seen_from: SourceLine | None) -> str:
         origin = self.origins.get(node)
-        return Refusal(reason, origin.where if origin else None)
+        if origin is None:
+            return "value"
+        return origin.name if origin.where == seen_from else f"{origin.name} from line {origin.where.line}"

@@ -5,27 +5,17 @@ A kept value is a stage. Keeping does not yet mean storing: merging may put it i
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onepass.fusion.context import Context
-from onepass.fusion.stage import (
-    Element,
-    Stage,
-    combined_dimensions,
-    initial_bins,
-    needs_no_memory,
-    parameters_for,
-    ragged_bounds,
-    step_cost,
-    takes_parameters,
-    viewed,
-    volume,
-)
+from onepass.fusion.context import Budget, Context
+from onepass.fusion.element import Element, parameters_for, ragged_bounds
+from onepass.fusion.kinds import combined_dimensions, initial_bins, needs_no_memory, step_cost, takes_parameters, viewed
+from onepass.fusion.stage import Stage
 from onepass.fusion.updates import Commit
 from onepass.ir.build import scatter_parts
 from onepass.ir.graph import ancestry
-from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, is_intricate, ragged_axis
+from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, is_intricate, ragged_axis, volume
 from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
 
 COST_OF_MEMORY = 32
@@ -35,7 +25,7 @@ COST_OF_A_SECOND_KERNEL = 40
 COST_OF_GATHER = 2
 """Gathering from a second array costs more than computing and storing a whole table would."""
 COST_OF_CACHE = 8
-"""The same, for a row that stays in cache."""
+"""Storing and loading an element of a row that stays in cache."""
 
 
 @dataclass(eq=False)
@@ -51,6 +41,10 @@ class _Draft:
     cost: int = 0
     parameters: int = 0
 
+    def stage(self, commit: Commit | None) -> Stage:
+        destination = commit.destination(self.element) if commit else self.element
+        return Stage(self.element, destination, self.operands, self.steps, tuple(reversed(self.reads)))
+
 
 Uses = Collection[tuple[_Draft, Element]]
 
@@ -60,64 +54,92 @@ def split_into_stages(
 ) -> list[Stage]:
     """Producers come first. `decided` overrules the estimates: true keeps a value, and false recomputes it."""
     order = ancestry(roots)
-    costs, after_reduction = _costs_from_memory(order)
-    uses: dict[Node, dict[tuple[_Draft, Element], None]] = defaultdict(dict)
-    drafts = []
-    bins: set[Node] = set()
+    splitter = _Splitter(order, decided, context)
+    for node in reversed(order):
+        splitter.visit(node)
+    return [draft.stage(commits.get(draft.element.node)) for draft in reversed(splitter.drafts)]
 
-    def want(draft: _Draft, elements: Iterable[Element]) -> None:
-        for element in elements:
-            if context.budget.parameters and (draft, element) not in uses[element.node]:
-                draft.parameters += parameters_for(element)
-            uses[element.node][draft, element] = None
-            draft.arrays |= _arrays([element.node])
 
-    def is_kept(node: Node, is_per_edge: bool) -> bool:
-        if _is_always_kept(node) or decided.get(node) or node in bins:
+def cheaper_to_recompute(kernels: Sequence[Sequence[Stage]], context: Context) -> list[Node]:
+    """Values that were kept in the hope of sharing a kernel with their users, and do not repay a trip to memory."""
+    home = {stage: number for number, stages in enumerate(kernels) for stage in stages}
+    readers: dict[Node, list[Stage]] = defaultdict(list)
+    for stage in home:
+        for read in stage.reads:
+            readers[read.node].append(stage)
+    cheap: dict[Node, None] = {}
+    for stage, own in home.items():
+        node, users = stage.node, readers[stage.node]
+        places = {home[user] for user in users}
+        if stage.combiner or node in context.wanted or places <= {own} or len(users) == 1:
+            continue
+        is_repeated = any(volume(user.axes) > node.size for user in users)
+        if is_repeated or any(read.node in cheap for read in stage.reads):
+            continue
+        loaded = sum(array.nbytes for array in {read.node for read in stage.reads})
+        traffic_if_kept = loaded + node.nbytes * len(places | {own})
+        if len(places) * loaded <= traffic_if_kept and (len(users) - 1) * stage.cost <= 2 * COST_OF_MEMORY:
+            cheap[node] = None
+    return list(cheap)
+
+
+class _Splitter:
+    """Visits each node after all its users, and either keeps it or makes it a step of each of them."""
+
+    def __init__(self, order: Sequence[Node], decided: Mapping[Node, bool], context: Context) -> None:
+        self.drafts: list[_Draft] = []
+        self._decided, self._context = decided, context
+        self._costs, self._after_reduction = _costs_from_memory(order)
+        self._uses: dict[Node, dict[tuple[_Draft, Element], None]] = defaultdict(dict)
+        self._bins: set[Node] = set()
+
+    def visit(self, node: Node) -> None:
+        uses = self._uses[node]
+        ragged = next(filter(None, (ragged_axis(element.position) for _, element in uses)), None)
+        is_read = False
+        if self._is_kept(node, uses, is_per_edge=ragged is not None):
+            is_read = bool(uses) or node in self._bins
+            for draft, element in self._uses.pop(node):
+                draft.reads.append(element)
+        if node in self._context.wanted or (is_read and not isinstance(node.kind, Input)):
+            self.drafts.append(own := _start(node, ragged, self._context))
+            self._bins.update(initial_bins(node))
+            self._want(own, own.operands)  # A map's own stage wants the node itself, as its last step.
+        for draft, element in self._uses.pop(node, ()):
+            self._add_step(draft, element)
+
+    def _is_kept(self, node: Node, uses: Uses, is_per_edge: bool) -> bool:
+        if _is_always_kept(node) or self._decided.get(node) or node in self._bins:
             return True
-        if needs_no_memory(node) or not uses[node]:
+        if needs_no_memory(node) or not uses:
             return False
-        if not is_per_edge and any(is_intricate(element.position) for _, element in uses[node]):
+        if not is_per_edge and any(is_intricate(element.position) for _, element in uses):
             return True
         if isinstance(node.kind, View):
             return False
-        if any(_overflows(draft, node, context) for draft, _ in uses[node]):
+        if any(_overflows(draft, node, self._context.budget) for draft, _ in uses):
             return True
-        if node in decided or is_per_edge:
+        if node in self._decided or is_per_edge:
             return False
-        if node in context.wanted and costs[node] > COST_OF_CACHE:
+        if node in self._context.wanted and self._costs[node] > COST_OF_CACHE:
             return True
-        return _worth_keeping(node, uses[node], costs[node], node in after_reduction)
+        return _worth_keeping(node, uses, self._costs[node], node in self._after_reduction)
 
-    for node in reversed(order):
-        ragged = next(filter(None, (ragged_axis(element.position) for _, element in uses[node])), None)
-        kept = is_kept(node, ragged is not None)
-        needed = node in context.wanted or (kept and (uses[node] or node in bins) and not isinstance(node.kind, Input))
-        if kept:
-            for draft, element in uses.pop(node, ()):
-                draft.reads.append(element)
-        if needed:
-            drafts.append(_start(node, ragged, context))
-            bins.update(initial_bins(node))
-            want(drafts[-1], drafts[-1].operands)
-        for draft, element in uses.pop(node, ()):
-            draft.steps[element] = element.operands()
-            draft.cost += step_cost(node) + 1
-            draft.arrays.discard(node)
-            if context.budget.parameters and not takes_parameters(node):
-                draft.parameters -= parameters_for(element)
-            want(draft, draft.steps[element])
+    def _want(self, draft: _Draft, elements: Iterable[Element]) -> None:
+        for element in elements:
+            uses = self._uses[element.node]
+            if self._context.budget.parameters and (draft, element) not in uses:
+                draft.parameters += parameters_for(element)
+            uses[draft, element] = None
+            draft.arrays |= _arrays([element.node])
 
-    return [
-        Stage(
-            draft.element,
-            commits[node].destination(draft.element) if (node := draft.element.node) in commits else draft.element,
-            draft.operands,
-            draft.steps,
-            tuple(reversed(draft.reads)),
-        )
-        for draft in reversed(drafts)
-    ]
+    def _add_step(self, draft: _Draft, element: Element) -> None:
+        draft.steps[element] = element.operands()
+        draft.cost += step_cost(element.node) + 1
+        draft.arrays.discard(element.node)
+        if self._context.budget.parameters and not takes_parameters(element.node):
+            draft.parameters -= parameters_for(element)
+        self._want(draft, draft.steps[element])
 
 
 def _is_always_kept(node: Node) -> bool:
@@ -142,10 +164,8 @@ def _start(node: Node, used_along: Axis | None, context: Context) -> _Draft:
             kept = tuple(index for dimension, index in enumerate(position) if dimension not in dimensions)
         case Scatter(_, dimension):
             _, indices, values = scatter_parts(node)
-            operands, kept = (
-                values + indices,
-                (*position[:dimension], *[ZERO] * len(indices), *position[dimension + 1 :]),
-            )
+            operands = values + indices
+            kept = (*position[:dimension], *[ZERO] * len(indices), *position[dimension + 1 :])
         case Filter():
             kept = (ZERO,)
     bounds = list(ragged_bounds(axes[0])) if row else []
@@ -156,13 +176,15 @@ def _arrays(nodes: Iterable[Node]) -> set[Node]:
     return {node for node in map(viewed, nodes) if not needs_no_memory(node)}
 
 
-def _overflows(draft: _Draft, node: Node, context: Context) -> bool:
+def _overflows(draft: _Draft, node: Node, budget: Budget) -> bool:
+    """Whether a stage would pass the budget if it computed this too. Its first operation never does."""
     if not _is_always_kept(draft.element.node) and all(isinstance(step.node.kind, View) for step in draft.steps):
         return False
-    if (most := context.budget.parameters) and draft.parameters + (len(node.inputs) + 1) * (2 + len(node.shape)) > most:
+    parameters = draft.parameters + (len(node.inputs) + 1) * (2 + len(node.shape))
+    if budget.parameters and parameters > budget.parameters:
         return True
     arrays = len(draft.arrays) - 1 + len(_arrays(node.inputs) - draft.arrays)
-    return arrays >= context.budget.buffers or draft.cost + step_cost(node) > context.budget.cost
+    return arrays >= budget.buffers or draft.cost + step_cost(node) > budget.cost
 
 
 def _costs_from_memory(order: Iterable[Node]) -> tuple[dict[Node, int], set[Node]]:

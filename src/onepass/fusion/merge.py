@@ -9,28 +9,33 @@ from dataclasses import dataclass, field
 
 from onepass.fusion.axes import changed, matching, refinement, rigid_axes
 from onepass.fusion.context import Context
+from onepass.fusion.element import Element
 from onepass.fusion.legality import Nest, arrange, parameter_count
 from onepass.fusion.plan import Refusal
-from onepass.fusion.stage import Element, Stage, volume
-from onepass.ir.index import Index, axes_in
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Index, axes_in, volume
 from onepass.ir.nodes import Node
 
 LARGE_GROUP = 12
+"""In stages."""
 NEIGHBOURS = 3
 """How many of an array's other readers a stage tries to join, which keeps planning linear."""
 
 
 @dataclass(eq=False)
 class Group:
+    """A kernel in the making."""
+
     nest: Nest
     after: set[Group] = field(default_factory=set)
+    """The groups that must run earlier."""
     before: set[Group] = field(default_factory=set)
 
 
 class Merger:
     def __init__(self, stages: Sequence[Stage], checks: Collection[Node], copies: Collection[Node], context: Context):
         """Every update waits for the `checks`. `copies` are updates that must come after all other work."""
-        self._context, self._checks, self._copies = context, checks, copies
+        self._stages, self._context, self._checks, self._copies = stages, context, checks, copies
         self._rank = {stage.node: rank for rank, stage in enumerate(stages)}
         self._readers: dict[Node, list[Node]] = defaultdict(list)
         self._group: dict[Node, Group] = {}
@@ -49,19 +54,24 @@ class Merger:
         self.groups = [self._group[stage.node] for stage in sorted(stages, key=lambda stage: stage.is_update)]
         """Each comes after those that it depends on."""
 
+    def merge(self) -> None:
         pairs = self._related_pairs()
         while self._round(pairs):
             pass
-        for first, second in self._unrelated_pairs(stages):
+        for first, second in self._unrelated_pairs():
             self._try(first, second)
 
     def refusals(self) -> list[Refusal]:
-        """Why each kernel is apart from those whose values it reads."""
-        pairs = ((self._group[array], self._group[node]) for array in self._rank for node in self._readers[array])
+        """Why each kernel is apart from those whose values it reads, or whose checks it waits for."""
+        waits = [(array, reader) for array in self._rank for reader in self._readers[array]]
+        waits += [(check, stage.node) for stage in self._stages if stage.is_update for check in self._checks]
+        pairs = ((self._group[earlier], self._group[later]) for earlier, later in waits)
         return list(dict.fromkeys(self._refusals[pair] for pair in pairs if pair in self._refusals))
 
-    def is_stored(self, node: Node, among: Collection[Node]) -> bool:
-        return node in self._context.wanted or any(reader not in among for reader in self._readers[node])
+    def stored(self, stages: Sequence[Stage]) -> set[Node]:
+        """The values that would go to memory if these stages were a kernel."""
+        nodes = {stage.node for stage in stages}
+        return {node for node in nodes if node in self._context.wanted or not nodes.issuperset(self._readers[node])}
 
     def _related_pairs(self) -> list[tuple[Node, Node]]:
         """A producer and its consumer save a store and a load; two readers of one array save a load."""
@@ -75,9 +85,9 @@ class Merger:
             savings |= {(array, reader): (True, array.nbytes) for reader in self._readers[array]}
         return sorted(savings, key=savings.__getitem__, reverse=True)
 
-    def _unrelated_pairs(self, stages: Sequence[Stage]) -> Iterator[tuple[Node, Node]]:
+    def _unrelated_pairs(self) -> Iterator[tuple[Node, Node]]:
         by_size = defaultdict(list)
-        for stage in stages:
+        for stage in self._stages:
             by_size[volume(stage.axes), stage.node in self._copies].append(stage.node)
         for nodes in by_size.values():
             yield from itertools.pairwise(nodes)
@@ -107,8 +117,8 @@ class Merger:
         _, (_, *dependent), late = self._between((self._group[first], self._group[second]))
         for group in dependent:
             if group in late.after:
-                blocker, name = self._context.name(group.nest.stages[-1].node), self._context.name(first)
-                return self._context.refuse(second, f"the {blocker} has to run between this and the {name}")
+                reason = "the {} has to run between this and the {}"
+                return self._context.refuse(second, reason, group.nest.stages[-1].node, first)
         return None
 
     def _barrier(self, first: Group, second: Group, blamed: Node) -> Refusal | None:
@@ -117,13 +127,14 @@ class Merger:
         nodes = {stage.node for stage in stages}
         updates = [stage.node for stage in stages if stage.is_update]
         if updates and not nodes.isdisjoint(self._checks):
-            return context.refuse(updates[0], "an argument is updated only once nothing else can fail")
-        if copies := [node for node in updates if node in self._copies]:
+            return context.refuse(updates[0], "this changes an argument, so it waits for all that could raise an error")
+        copies = [node for node in updates if node in self._copies]
+        if 0 < len(copies) < len(nodes):
             reason = "this overwrites elements that are still to be read, so the new values are stored first"
-            if len(copies) < len(nodes):
-                return context.refuse(copies[0], reason)
+            return context.refuse(copies[0], reason)
         arrays = {node for stage in stages for node in stage.sources} - nodes
-        arrays |= {stage.destination.node for stage in stages if self.is_stored(stage.node, nodes)}
+        stored = self.stored(stages)
+        arrays |= {stage.destination.node for stage in stages if stage.node in stored}
         if len(arrays) > context.budget.buffers:
             return context.refuse(blamed, f"one kernel would use more than {context.budget.buffers} arrays")
         if context.budget.parameters and parameter_count(stages) > context.budget.parameters:
@@ -141,12 +152,8 @@ class Merger:
         while split := refinement(*addresses[0], rigid, self._context):
             ours, theirs = changed(ours, split), changed(theirs, split)
             addresses = self._common_addresses(ours, theirs)
-        stages = (
-            changed(
-                ours, matching(addresses, may_reverse=not rigid and (first in second.after or second in first.after))
-            )
-            + theirs
-        )
+        is_vertical = first in second.after or second in first.after
+        stages = changed(ours, matching(addresses, may_reverse=is_vertical and not rigid)) + theirs
         return arrange(sorted(stages, key=lambda stage: self._rank[stage.node]), self._context)
 
     def _common_addresses(self, ours: Sequence[Stage], theirs: Sequence[Stage]) -> list[tuple[Index, Index]]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from onepass.fusion.context import Context
-from onepass.fusion.stage import Stage, volume
-from onepass.ir.index import Axis, Index, Lookup, Quotient, axes_in
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, Index, Lookup, Quotient, axes_in, volume
 
 Pair = tuple[Axis, Axis]
 """(outer, inner)"""

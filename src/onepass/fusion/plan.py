@@ -12,9 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from onepass.fusion.stage import Element, Stage, initial_bins, volume
+from onepass.fusion.element import Element
+from onepass.fusion.kinds import initial_bins
+from onepass.fusion.stage import Stage
 from onepass.ir.graph import Origin, SourceLine
-from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten
+from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten, volume
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Input, Node
 

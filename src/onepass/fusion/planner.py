@@ -1,22 +1,23 @@
 """From a graph to a plan. The two phases, keeping and merging, are run again if the outcome calls for it."""
 
 import graphlib
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from onepass.fusion.axes import without_divisions
 from onepass.fusion.context import Budget, Context
-from onepass.fusion.keep import COST_OF_MEMORY, split_into_stages
+from onepass.fusion.keep import cheaper_to_recompute, split_into_stages
+from onepass.fusion.kinds import viewed
 from onepass.fusion.merge import Group, Merger
 from onepass.fusion.order import memory_order, preferences
 from onepass.fusion.plan import Layouts, Plan
-from onepass.fusion.stage import Stage, volume
+from onepass.fusion.stage import Stage
 from onepass.fusion.sweeps import kernel_for
 from onepass.fusion.updates import commits_for, reads_destination, reads_only_in_step
 from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry
-from onepass.ir.index import axes_in, every_position
+from onepass.ir.index import axes_in, volume
 from onepass.ir.nodes import Filter, Node, Scatter
 
 LONGEST_UPDATE = 10**10
@@ -36,51 +37,57 @@ class _Planner:
         self._results = [self._own_buffer(result.value, result.order) for result in graph.results]
         users = Counter([*graph.roots, *(x for node in ancestry(graph.roots) for x in node.inputs)])
         self._commits = {commit.value: commit for update in graph.updates for commit in commits_for(update, users)}
-        for node, commit in self._commits.items():
-            self._inherit_origin(node, node if isinstance(commit.value.kind, Scatter) else node.inputs[0])
+        for node in self._commits:
+            self._inherit_origin(node, viewed(node))
         self._copies: list[Node] = []
+        """Updates whose new values wait in temporaries."""
         self._decided: dict[Node, bool] = {}
+        self._may_recompute = True
 
     def plan(self) -> Plan:
-        may_recompute = True
+        while not (found := self._attempt()):
+            pass
+        return found
+
+    def _attempt(self) -> Plan | None:
+        """None if it has changed a decision. That happens at most once for each update, and once for recomputing."""
+        roots = [*self._checks, *self._results, *self._commits]
+        context = Context(self._budget, Layouts(dict(self._orders)), frozenset(roots), self._origins)
+        stages = split_into_stages(roots, self._commits, self._decided, context)
+        stages = [_laid_out(without_divisions(stage, context), context) for stage in stages]
+        if unsafe := [x for x in stages if x.is_update and not reads_only_in_step(x, x, context.layouts)]:
+            self._update_through_temporaries(unsafe)
+            return None
+
         filters = [node for node in self._results if isinstance(node.kind, Filter)]  # Their memory may run out.
-        while True:
-            roots = [*self._checks, *self._results, *self._commits]
-            context = Context(self._budget, Layouts(dict(self._orders)), frozenset(roots), self._origins)
-            stages = split_into_stages(roots, self._commits, self._decided, context)
-            stages = [_laid_out(without_divisions(stage, context), context) for stage in stages]
-            if unsafe := [s for s in stages if s.is_update and not reads_only_in_step(s, s, context.layouts)]:
-                self._update_through_temporaries(unsafe)
-                continue
-            merger = Merger(stages, self._checks + filters, self._copies, context)
-            if may_recompute and (cheap := _cheaper_to_recompute(merger.groups, context)):
-                self._decided = dict.fromkeys(cheap, False) | self._decided
-                may_recompute = False
-                continue
-            if slow := [stage for group in merger.groups if _is_slow(group) for stage in self._direct_updates(group)]:
-                self._update_through_temporaries(slow)
-                continue
-            try:
-                groups = _running_order(merger.groups)
-            except graphlib.CycleError as cycle:
-                self._update_through_temporaries([s for group in cycle.args[1] for s in self._direct_updates(group)])
-                continue
-            kernels = []
-            for group in groups:
-                nodes = {stage.node for stage in group.nest.stages}
-                kernels.append(kernel_for(group.nest, {x for x in nodes if merger.is_stored(x, nodes)}, context))
-            results, checks, refusals = tuple(self._results), tuple(self._checks), tuple(merger.refusals())
-            return Plan(self._graph.inputs, results, checks, tuple(kernels), context.layouts, refusals, self._origins)
+        merger = Merger(stages, self._checks + filters, self._copies, context)
+        merger.merge()
+        if self._may_recompute and (cheap := cheaper_to_recompute([x.nest.stages for x in merger.groups], context)):
+            self._decided = dict.fromkeys(cheap, False) | self._decided
+            self._may_recompute = False
+            return None
+        if slow := self._direct_updates(filter(_is_slow, merger.groups)):
+            self._update_through_temporaries(slow)
+            return None
+        try:
+            groups = _running_order(merger.groups)
+        except graphlib.CycleError as cycle:
+            self._update_through_temporaries(self._direct_updates(cycle.args[1]))
+            return None
+
+        kernels = tuple(kernel_for(group.nest, merger.stored(group.nest.stages), context) for group in groups)
+        results, checks, refusals = tuple(self._results), tuple(self._checks), tuple(merger.refusals())
+        return Plan(self._graph.inputs, results, checks, kernels, context.layouts, refusals, self._origins)
 
     def _own_buffer(self, node: Node, order: tuple[int, ...]) -> Node:
+        """The node, or a copy if it is an input or has another result's memory."""
         if node in self._orders or not node.inputs:
             node = self._copy(node)
         self._orders[node] = order
         return node
 
     def _copy(self, node: Node) -> Node:
-        is_filter = isinstance(node.kind, Filter)
-        copy = replace(node) if is_filter else build.view(node, node.shape, every_position(node.shape))
+        copy = replace(node) if isinstance(node.kind, Filter) else build.alias(node)
         return self._inherit_origin(copy, node)
 
     def _inherit_origin(self, node: Node, source: Node) -> Node:
@@ -88,11 +95,12 @@ class _Planner:
             self._origins[node] = origin
         return node
 
-    def _direct_updates(self, group: Group) -> list[Stage]:
-        return [stage for stage in group.nest.stages if stage.is_update and stage.node not in self._copies]
+    def _direct_updates(self, groups: Iterable[Group]) -> list[Stage]:
+        updates = (stage for group in groups for stage in group.nest.stages if stage.is_update)
+        return [stage for stage in updates if stage.node not in self._copies]
 
     def _update_through_temporaries(self, stages: Sequence[Stage]) -> None:
-        for node in {stage.node: None for stage in stages}:
+        for node in dict.fromkeys(stage.node for stage in stages):
             if isinstance(node.kind, Scatter):  # Its operands are stored, which may be far less than its bins.
                 stored = [self._copy(x) for x in node.inputs[:-1]]
                 copy = self._inherit_origin(replace(node, inputs=(*stored, node.inputs[-1])), node)
@@ -116,38 +124,13 @@ def _laid_out(stage: Stage, context: Context) -> Stage:
     return stage
 
 
-def _cheaper_to_recompute(groups: Sequence[Group], context: Context) -> list[Node]:
-    """Values that were kept in the hope of sharing a kernel with their users, and do not repay a trip to memory."""
-    users: dict[Node, list[tuple[Group, Stage]]] = defaultdict(list)
-    for group in groups:
-        for stage in group.nest.stages:
-            for read in stage.reads:
-                users[read.node].append((group, stage))
-    cheap: dict[Node, None] = {}
-    for group in groups:
-        for stage in group.nest.stages:
-            uses = users[stage.node]
-            kernels = {user for user, _ in uses}
-            if stage.combiner or stage.node in context.wanted or kernels <= {group} or len(uses) == 1:
-                continue
-            if any(read.node in cheap for read in stage.reads) or any(
-                volume(s.axes) > stage.node.size for _, s in uses
-            ):
-                continue
-            loaded = sum(node.nbytes for node in {read.node for read in stage.reads})
-            traffic_if_kept = loaded + stage.node.nbytes * len(kernels | {group})
-            if len(kernels) * loaded <= traffic_if_kept and (len(uses) - 1) * stage.cost <= 2 * COST_OF_MEMORY:
-                cheap[stage.node] = None
-    return list(cheap)
-
-
 def _running_order(groups: Sequence[Group]) -> Sequence[Group]:
     """As they are, but with each update after every kernel that reads what it overwrites."""
     updates = [(group, stage) for group in groups for stage in group.nest.stages if stage.is_update]
     if not updates:
         return groups
     rank = {group: place for place, group in enumerate(groups)}
-    after: Mapping[Group, set[Group]] = {group: set(group.after) for group in groups}
+    after = {group: set(group.after) for group in groups}
     for writer, update in updates:
         readers = (group for group in groups if any(reads_destination(update, s) for s in group.nest.stages))
         after[writer].update(group for group in readers if group is not writer)

@@ -6,20 +6,22 @@ from collections.abc import Collection, Mapping, Sequence
 
 from onepass.fusion.axes import are_contiguous, changed, join
 from onepass.fusion.context import Context
-from onepass.fusion.legality import Nest, uncut_axes
+from onepass.fusion.cuts import uncut_axes
+from onepass.fusion.element import Element
+from onepass.fusion.legality import Nest
+from onepass.fusion.loops import path
 from onepass.fusion.plan import Body, Kernel, Phase, Sweep
-from onepass.fusion.stage import Element, Stage
+from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Node
 
 
 def kernel_for(nest: Nest, stored: Collection[Node], context: Context) -> Kernel:
     nest = _with_contiguous_axes_joined(nest, stored, context)
-    main = [stage for stage in nest.stages if stage.combiner or stage.node not in nest.late]
     finish = [stage for stage in nest.stages if stage.node in nest.late]
-    uncut = uncut_axes(nest, context.budget)
+    uncut = uncut_axes(nest.stages, nest.order, context.budget)
     return Kernel(
-        main=_phase({stage: [axis for axis in nest.order if axis in stage.axes] for stage in main}, uncut),
+        main=_phase({stage: path(stage, nest.order) for stage in nest.main}, uncut),
         finish=_phase({stage: [axis for axis in nest.order if axis in stage.kept] for stage in finish}, ()),
         memory_order=nest.memory_order,
         short=frozenset(nest.memory_order) - set(nest.order),
@@ -50,26 +52,33 @@ def _with_contiguous_axes_joined(nest: Nest, stored: Collection[Node], context: 
 def _phase(paths: Mapping[Stage, Sequence[Axis]], uncut: Collection[Axis]) -> Phase:
     body = inner = _body(paths)
     rows = []
-    while len(inner) == 1 and isinstance(sweep := inner[0], Sweep):
-        rows += [] if sweep.axis in uncut else [sweep.axis]
-        inner = sweep.body
+    while len(inner) == 1 and isinstance(inner[0], Sweep):
+        if inner[0].axis not in uncut:
+            rows.append(inner[0].axis)
+        inner = inner[0].body
     return Phase(tuple(rows), body)
 
 
 def _body(paths: Mapping[Stage, Sequence[Axis]]) -> Body:
-    """Each stage joins the earliest sweep in which its operands are ready. Updates wait for the last."""
-    producers = {stage.node: stage for stage in paths}
-    waves: dict[Stage, int] = {}
-    for stage, path in paths.items():
-        waves[stage] = 0
-        for producer in (producers[read.node] for read in stage.reads if read.node in producers):
-            same_step = bool(path) and paths[producer][:1] == path[:1] and path[0] in producer.kept
-            waves[stage] = max(waves[stage], waves[producer] + (not same_step))
-    last = max(waves.values(), default=0)
+    """Stages that are in one wave and start with one axis share a sweep."""
     members: dict[tuple[int, Axis | Stage], dict[Stage, Sequence[Axis]]] = defaultdict(dict)
-    for stage, path in paths.items():
-        members[last if stage.is_update else waves[stage], path[0] if path else stage][stage] = path[1:]
+    for stage, wave in _waves(paths).items():
+        around = paths[stage]
+        members[wave, around[0] if around else stage][stage] = around[1:]
     return tuple(
         Sweep(place, _body(members[wave, place])) if isinstance(place, Axis) else place
         for wave, place in sorted(members, key=lambda key: key[0])
     )
+
+
+def _waves(paths: Mapping[Stage, Sequence[Axis]]) -> dict[Stage, int]:
+    """Each stage is in the earliest wave in which its operands are ready. Updates wait for the last."""
+    producers = {stage.node: stage for stage in paths}
+    waves: dict[Stage, int] = {}
+    for stage, around in paths.items():
+        waves[stage] = 0
+        for producer in (producers[read.node] for read in stage.reads if read.node in producers):
+            same_step = bool(around) and paths[producer][:1] == around[:1] and around[0] in producer.kept
+            waves[stage] = max(waves[stage], waves[producer] + (not same_step))
+    last = max(waves.values(), default=0)
+    return {stage: last if stage.is_update else wave for stage, wave in waves.items()}

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from onepass.fusion.element import Element
+from onepass.fusion.kinds import initial_bins
 from onepass.fusion.plan import Layouts
-from onepass.fusion.stage import Element, Stage, initial_bins
+from onepass.fusion.stage import Stage
 from onepass.ir import build
 from onepass.ir.graph import Update
 from onepass.ir.index import Position

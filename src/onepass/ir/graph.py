@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onepass.ir.nodes import Node
+from onepass.ir.nodes import Input, Node, View
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -60,13 +60,22 @@ class Graph:
 
     def replaced(self, new: Mapping[Node, Node]) -> Graph:
         """The same program over other nodes. `new` covers the inputs and the roots."""
+        # Where nodes become one, the first origin wins, but a view yields to the operation that made its values.
+        origins = sorted(self.origins.items(), key=lambda pair: isinstance(pair[0].kind, View))
         return Graph(
             tuple(new[node] for node in self.inputs),
             tuple(Result(new[result.value], result.order) for result in self.results),
             tuple(Update(new[update.target], new[update.value]) for update in self.updates),
             tuple(new[check] for check in self.checks),
-            {new[node]: origin for node, origin in reversed(list(self.origins.items())) if node in new},
+            {new[node]: origin for node, origin in reversed(origins) if node in new},
         )
+
+
+def graph_of(values: Sequence[Node], checks: Sequence[Node] = (), inputs: Sequence[Node] = ()) -> Graph:
+    """One that returns these values in row-major order. Its inputs are those given, and then any others it reads."""
+    read = tuple(node for node in ancestry([*inputs, *checks, *values]) if isinstance(node.kind, Input))
+    results = tuple(Result(value, tuple(range(len(value.shape)))) for value in values)
+    return Graph(read, results, checks=tuple(checks))
 
 
 def ancestry(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:

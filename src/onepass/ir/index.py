@@ -241,6 +241,12 @@ def axes_in(indices: Iterable[Index]) -> frozenset[Axis]:
     return _NO_AXES.union(*[index.axes for index in indices])
 
 
+def volume(axes: Iterable[Axis]) -> int:
+    """How many steps their loops take. A ragged axis takes its own once in all, not once for each row."""
+    axes = set(axes)
+    return math.prod(axis.extent for axis in axes - {axis.row for axis in axes})
+
+
 def _parts(atom: Quotient | Remainder | Lookup) -> Position:
     return atom.position if isinstance(atom, Lookup) else (atom.dividend,)
 

@@ -9,8 +9,9 @@ from enum import Enum, auto
 from onepass.fusion.stage import Stage
 from onepass.ir.combiners import assignment, of_ufunc
 from onepass.lower import ssa
-from onepass.lower.phase import PhaseWriter
-from onepass.lower.scatters import Bins, Scattering
+from onepass.lower.bins import Bins
+from onepass.lower.member import Host
+from onepass.lower.scatters import Scattering
 
 
 class Round(Enum):
@@ -22,7 +23,7 @@ class Round(Enum):
 
 
 class Contest(Scattering):
-    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage], bins: Bins, winners: Bins, turn: Round) -> None:
+    def __init__(self, phase: Host, stages: Sequence[Stage], bins: Bins, winners: Bins, turn: Round) -> None:
         super().__init__(phase, stages, bins)
         self._winners, self._round = winners, turn
 

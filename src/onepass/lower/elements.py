@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from onepass.fusion.stage import Element, Stage, step_cost
+from onepass.fusion.element import Element
+from onepass.fusion.kinds import step_cost
+from onepass.fusion.stage import Stage
 from onepass.ir.index import Lookup
 from onepass.ir.nodes import Const, Iota, Literal, Map, Splice
 from onepass.lower import ssa
@@ -38,11 +40,13 @@ class Elements:
         return self._writer.is_visible(self._values.get(element))
 
     def _eager_operands(self, element: Element, stage: Stage) -> tuple[Element, ...]:
+        """Those that are computed whether or not a splice's region reaches this tile."""
         operands = stage.steps[element]
         if not isinstance(element.node.kind, Splice) or len(operands) == 1:
             return operands
         base, part = operands
-        return (base,) * (base in stage.steps) + (part,) * (not self._is_worth_skipping(part, stage))
+        eager = (base,) if base in stage.steps else ()
+        return eager if self._is_worth_skipping(part, stage) else (*eager, part)
 
     def _is_worth_skipping(self, part: Element, stage: Stage) -> bool:
         """Whether a splice's new part takes some work, and holds no splice that would have to repeat it."""

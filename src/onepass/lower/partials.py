@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from onepass.fusion.plan import Kernel
-from onepass.fusion.stage import Stage, volume
-from onepass.ir.index import Index
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Index, volume
 from onepass.lower import ssa
 from onepass.lower.accumulate import identity
-from onepass.lower.phase import Member
+from onepass.lower.member import Member
 from onepass.lower.schedule import SLABS
 from onepass.lower.scratch import dense_index, flat_array
 from onepass.lower.ssa import Address, Tile

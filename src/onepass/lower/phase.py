@@ -4,90 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from onepass.fusion.element import Element, ragged_bounds
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
-from onepass.fusion.stage import Element, Stage, ragged_bounds
+from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, Index
-from onepass.ir.nodes import Combiner, Combining, DType, Node
+from onepass.ir.nodes import DType, Node
 from onepass.lower import ssa
-from onepass.lower.accumulate import BLOCK_STEPS, identity
+from onepass.lower.accumulate import BLOCK_STEPS
 from onepass.lower.elements import Elements
+from onepass.lower.launch import Launch
+from onepass.lower.member import Member
 from onepass.lower.prefetch import gathered_ahead
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
 from onepass.lower.space import Space
 from onepass.lower.ssa import Address, Tile
 from onepass.lower.writer import Writer
-
-
-@dataclass(frozen=True, slots=True)
-class Counted:
-    """A vector whose length is known only once element `position` of `counts` has been computed."""
-
-    array: Node
-    counts: Node
-    position: int
-
-
-@dataclass(frozen=True, slots=True)
-class Launch:
-    """A routine, with all that it needs to run."""
-
-    routine: ssa.Routine
-    buffers: tuple[Node, ...]
-    """The plan's arrays, and working space that only this kernel uses."""
-    arguments: tuple[int | Node, ...]
-    chunks: int
-    """Zero if only larger arrays need this routine. It is compiled all the same, so that they compile nothing."""
-    workers: int
-    counted: tuple[Counted, ...] = ()
-
-
-class Member:
-    """Stages that combine elements, and differ only in the field that they take. The phase tells it where it is."""
-
-    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage]) -> None:
-        assert stages[0].combiner
-        self.phase, self.stages, self.stage, self.combiner = phase, stages, stages[0], stages[0].combiner
-        self.writer, self.space = phase.writer, phase.space
-        self.path = [sweep.axis for sweep in phase.sweeps[self.stage]]
-        self.depth = max((depth for depth, axis in enumerate(self.path, 1) if axis in self.stage.beside), default=0)
-        """How many loops are outside the innermost run of those that it combines along."""
-        self.sums_in_blocks = False
-
-    def start_chunk(self) -> None: ...
-
-    def start(self) -> None:
-        """Before the innermost run of loops that it combines along, which may be empty."""
-
-    def start_block(self) -> None: ...
-
-    def step(self) -> None: ...
-
-    def end_block(self) -> None: ...
-
-    def end(self) -> None: ...
-
-    def operands(self) -> list[Tile]:
-        return [self.phase.compute(operand, self.stage) for operand in self.stage.operands]
-
-    def deliver(self, fields: Sequence[Tile]) -> None:
-        for stage in self.stages:
-            assert isinstance(stage.node.kind, Combining)
-            self.phase.deliver(stage, fields[stage.node.kind.field])
-
-    def neutral_outside(self, axes: Iterable[Axis], values: Sequence[Tile]) -> Sequence[Tile]:
-        """The values, with the identity in lanes that lie beyond the end of an axis."""
-        masks = self.space.masks(self.space.tile_axes(axes))
-        return neutral_unless(self.writer, masks, self.combiner, values)
-
-
-def neutral_unless(writer: Writer, masks: Sequence[Tile], combiner: Combiner, values: Sequence[Tile]) -> Sequence[Tile]:
-    if not masks:
-        return values
-    pairs = zip(values, identity(writer, combiner), strict=True)
-    return [writer.apply("where", writer.all(masks), value, neutral) for value, neutral in pairs]
 
 
 class PhaseWriter:
@@ -123,9 +56,8 @@ class PhaseWriter:
         space = self.space
         self._computed[stage.node] = value
         if stage.node in self._scratch:
-            self.writer.add(
-                ssa.Store(address := self._scratch_address(stage.node), value, self._ends(stage.node, address))
-            )
+            address = self._scratch_address(stage.node)
+            self.writer.add(ssa.Store(address, value, self._ends(stage.node, address)))
         if self._stores and (destination := self.kernel.writes.get(stage.node)):
             address = space.address(destination.node, self.layouts.address(destination))
             if stage.is_update:
@@ -156,13 +88,15 @@ class PhaseWriter:
 
     def _write_sweep(self, sweep: Sweep, depth: int, members: Sequence[Member]) -> None:
         writer, space = self.writer, self.space
-        if not (sums := [member for member in members if member.sums_in_blocks and member.stage in sweep.body]):
+        sums = [member for member in members if member.sums_in_blocks and member.stage in sweep.body]
+        if not sums:
             with space.loop(sweep.axis, self._ragged_range(sweep.axis), self._streamed_row(sweep)):
                 if self.schedule.prefetch and sweep.axis not in space.tile_axis:
                     self._prefetch(sweep)
                 self._write_body(sweep.body, depth + 1)
             return
-        (start, stop), length = space.range(sweep.axis), BLOCK_STEPS * self.schedule.step(sweep.axis)
+        start, stop = space.range(sweep.axis)
+        length = BLOCK_STEPS * self.schedule.step(sweep.axis)
         with writer.loop(start, stop, length) as (first, _):
             for member in sums:
                 member.start_block()
@@ -183,16 +117,12 @@ class PhaseWriter:
         if self.schedule.streaming is None or any(stage.ordered for stage in self.kernel.stages):
             return None  # Each phase of a scan must cut its tiles at the same places.
         for stage in sweep.body:
-            if (
-                isinstance(stage, Stage)
-                and stage.node in self.kernel.writes
-                and not stage.is_update
-                and not stage.along
-            ):
-                address = self.layouts.address(stage.destination)
-                is_row = address.is_affine and address.coefficient(sweep.axis) == 1 and len(address.terms) > 1
-                if is_row and [axis for axis in address.axes if axis in self.space.tile_axis] == [sweep.axis]:
-                    return address, stage.node.dtype
+            if isinstance(stage, Sweep) or stage.node not in self.kernel.writes or stage.is_update or stage.along:
+                continue
+            address = self.layouts.address(stage.destination)
+            is_row = address.is_affine and address.coefficient(sweep.axis) == 1 and len(address.terms) > 1
+            if is_row and [axis for axis in address.axes if axis in self.space.tile_axis] == [sweep.axis]:
+                return address, stage.node.dtype
         return None
 
     def _prefetch(self, sweep: Sweep) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from onepass.fusion.element import Element
 from onepass.fusion.plan import Sweep, placed
-from onepass.fusion.stage import Element, Stage
+from onepass.fusion.stage import Stage
 from onepass.ir.index import ZERO, Index, Lookup, linear_sums, substitute
 from onepass.ir.nodes import Const, Input, Literal, Map, View
 

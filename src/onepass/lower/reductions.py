@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from onepass.fusion.stage import Stage
 from onepass.lower.accumulate import Accumulator, combined, identity, is_float_sum, lasting_accumulator
+from onepass.lower.member import Host, Member
 from onepass.lower.partials import Partials, own_slab, revisits
-from onepass.lower.phase import Member, PhaseWriter
 from onepass.lower.schedule import SLABS
 from onepass.lower.ssa import Tile
 
 
 class Reduction(Member):
-    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage], partials: Partials | None) -> None:
+    def __init__(self, phase: Host, stages: Sequence[Stage], partials: Partials | None) -> None:
         super().__init__(phase, stages)
         self._partials = partials
         self._has_loops = self.depth < len(self.path)
@@ -62,7 +62,7 @@ class Reduction(Member):
 class Finish(Member):
     """Combines a reduction's partial results, in a fixed order."""
 
-    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage], partials: Partials) -> None:
+    def __init__(self, phase: Host, stages: Sequence[Stage], partials: Partials) -> None:
         super().__init__(phase, stages)
         self._partials = partials
 

@@ -11,15 +11,13 @@ from onepass.ir.index import ZERO
 from onepass.ir.nodes import Reduce
 from onepass.lower import ssa
 from onepass.lower.accumulate import Accumulator, combined
+from onepass.lower.member import Host, Member, neutral_unless
 from onepass.lower.partials import Partials, own_slab, revisits
-from onepass.lower.phase import Member, PhaseWriter, neutral_unless
 from onepass.lower.ssa import Tile
 
 
 class Running(Member):
-    def __init__(
-        self, phase: PhaseWriter, stages: Sequence[Stage], totals: Partials | None, offsets: Partials | None
-    ) -> None:
+    def __init__(self, phase: Host, stages: Sequence[Stage], totals: Partials | None, offsets: Partials | None) -> None:
         """The chunk leaves its last state in `totals`, and starts after the previous chunk's slab of `offsets`."""
         super().__init__(phase, stages)
         self._totals, self._offsets = totals, offsets

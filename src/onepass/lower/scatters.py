@@ -1,35 +1,23 @@
 """Scatters: straight into their destination, or into bins of each chunk's own that are combined afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from onepass.fusion.stage import Stage
 from onepass.ir.index import ZERO, Index, flatten
-from onepass.ir.nodes import Node, Scatter
+from onepass.ir.nodes import Scatter
 from onepass.lower import ssa
+from onepass.lower.bins import Bins
+from onepass.lower.member import Host, Member
 from onepass.lower.partials import own_slab
-from onepass.lower.phase import Member, PhaseWriter
 from onepass.lower.ssa import Tile
 
 UNSIGNED = np.dtype(np.uint64)
 
 
-@dataclass(frozen=True, slots=True)
-class Bins:
-    """Where a scatter combines its values: an array for each field, and their strides."""
-
-    arrays: tuple[Node, ...]
-    strides: tuple[int, ...]
-    copies: int = 0
-    """If they are private: how many sets a chunk has. Neighbouring lanes use different ones, so as not to wait."""
-    copy_stride: int = 0
-    locks: Node | None = None
-
-
 class Scattering(Member):
-    def __init__(self, phase: PhaseWriter, stages: Sequence[Stage], bins: Bins) -> None:
+    def __init__(self, phase: Host, stages: Sequence[Stage], bins: Bins) -> None:
         super().__init__(phase, stages)
         self._bins = bins
 

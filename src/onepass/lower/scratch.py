@@ -66,16 +66,15 @@ def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scr
         return Scratch(flat_array(stage.node.dtype, stage.node.size + SCRATCH_ALIGNMENT), 0, index, ZERO)
     in_tile = [axis for axis in tiles if axis in stage.kept and axis not in along]
     axes = sorted(in_tile + along, key=lambda axis: axis in tiles and tiles[axis].lanes > 1)
-    extents = [
-        _rounded_up(axis.extent + schedule.step(axis) - 1 if axis in along else 1, schedule.step(axis)) for axis in axes
-    ]
-    row = _rounded_up(math.prod(extents), SCRATCH_ALIGNMENT)
+    # A loop with an aligned lead may start its last tile at any element.
+    reaches = {axis: axis.extent + schedule.step(axis) - 1 for axis in along}
+    extents = [rounded_up(reaches.get(axis, 1), schedule.step(axis)) for axis in axes]
+    row = rounded_up(math.prod(extents), SCRATCH_ALIGNMENT)
     index = dense_index(axes, extents)
     moving = index.substitute(dict.fromkeys(in_tile, ZERO))
-    return Scratch(
-        flat_array(stage.node.dtype, schedule.workers * row + SCRATCH_ALIGNMENT), row, moving, index - moving
-    )
+    array = flat_array(stage.node.dtype, schedule.workers * row + SCRATCH_ALIGNMENT)
+    return Scratch(array, row, moving, index - moving)
 
 
-def _rounded_up(number: int, unit: int) -> int:
+def rounded_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit

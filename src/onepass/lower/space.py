@@ -64,12 +64,7 @@ class Space:
     ) -> Iterator[Tile]:
         """`stored` is the address and dtype of a store that is contiguous along the axis."""
         start, stop = bounds or self.range(axis)
-        lead = None
-        if stored:
-            first = self._writer.apply("add", self.value(stored[0].substitute({axis: ZERO})), start)
-            pays = self._schedule.streaming and axis.extent * stored[1].itemsize >= SHORTEST_ALIGNED_ROW
-            line = self.size(ssa.CACHE_LINE // stored[1].itemsize - 1 if pays else 0, (axis, "line"))
-            lead = self._writer.apply("bitwise_and", self._writer.apply("negative", first), line)
+        lead = self._lead(axis, start, *stored) if stored else None
         with self._writer.loop(start, stop, self._schedule.step(axis), self.tile_axis.get(axis), lead) as (index, mask):
             self._index[axis] = index
             if mask:
@@ -85,7 +80,7 @@ class Space:
 
     def address(self, array: Node, index: Index, base: Tile | None = None, lanes: Index | None = None) -> Address:
         """Of array[base + index + lanes], where `lanes` counts its axes from the start of the current tile."""
-        offset = self._sum(index, array, lambda atom: self._index[atom] if isinstance(atom, Axis) else self._atom(atom))
+        offset = self._sum(index, array, self._first_lane)
         strides = tuple(
             (self.tile_axis[atom], factor if abs(factor) <= self._small_stride else self.size(factor, array))
             for atom, factor in (index + (lanes or 0)).terms
@@ -102,14 +97,22 @@ class Space:
         extent = self.size(within.extent, within)
         tiled = [axis for axis in axes_in([index]) if axis in self.tile_axis]
         if index.is_affine and len(tiled) == 1 and index.coefficient(tiled[0]) == 1:
-            first = self._sum(index, index, lambda atom: self._index[atom] if isinstance(atom, Axis) else extent)
+            first = self._sum(index, index, self._first_lane)
             before = self._below(tiled[0], writer.apply("negative", first))
             reached = self._below(tiled[0], writer.apply("subtract", extent, first))
             return writer.apply("bitwise_and", reached, writer.apply("invert", before))
         unsigned = cast_to(np.dtype(f"u{writer.index.itemsize}"))
         return writer.apply("less", writer.apply(unsigned, self.value(index)), writer.apply(unsigned, extent))
 
+    def _lead(self, axis: Axis, start: Tile, address: Index, dtype: DType) -> Tile:
+        """How many elements come before the next cache line; zero where finding it would not pay."""
+        first = self._writer.apply("add", self.value(address.substitute({axis: ZERO})), start)
+        pays = self._schedule.streaming and axis.extent * dtype.itemsize >= SHORTEST_ALIGNED_ROW
+        line = self.size(ssa.CACHE_LINE // dtype.itemsize - 1 if pays else 0, (axis, "line"))
+        return self._writer.apply("bitwise_and", self._writer.apply("negative", first), line)
+
     def _find_chunk(self) -> None:
+        """From the chunk's number, its part of each row axis."""
         writer, schedule = self._writer, self._schedule
         remaining = writer.pure(ssa.Coordinate, writer.index, (), "chunk")
         for outer_axes, axis in reversed(list(enumerate(schedule.chunk))):
@@ -152,6 +155,10 @@ class Space:
                 term = writer.apply("multiply", term, writer.constant(factor) if is_small else self.size(factor, owner))
             total = writer.apply("subtract" if factor == -1 else "add", total, term)
         return total
+
+    def _first_lane(self, atom: Atom) -> Tile:
+        """For an axis, its value at the start of the current tile."""
+        return self._index[atom] if isinstance(atom, Axis) else self._atom(atom)
 
     def _atom(self, atom: Atom) -> Tile:
         writer = self._writer

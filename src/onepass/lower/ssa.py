@@ -38,7 +38,7 @@ class TileAxis:
 class Buffer:
     dtype: DType
     is_scratch: bool = False
-    """Then it has SCRATCH_ALIGNMENT spare bytes, so that a back end may round its address up."""
+    """Then it has at least SCRATCH_ALIGNMENT spare bytes, so that a back end may round its address up."""
 
 
 CACHE_LINE = SCRATCH_ALIGNMENT = 64

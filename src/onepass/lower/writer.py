@@ -93,7 +93,8 @@ class Writer:
         return result
 
     def reduce_lanes(self, combiner: Combiner, operands: Sequence[Tile], axes: Iterable[int]) -> Sequence[Tile]:
-        if not (axes := tuple(sorted(axes))):
+        axes = tuple(sorted(axes))
+        if not axes:
             return operands
         results = tuple(self._new(operand.dtype, _axes(operands) - set(axes)) for operand in operands)
         self.add(ssa.ReduceLanes(results, combiner, tuple(operands), axes))

@@ -73,14 +73,15 @@ def group_edges(graph: Graph, in_pieces: bool = False) -> Grouped | None:
         new[node] = node.with_inputs(new[x] for x in node.inputs)
         if isinstance(node.kind, Scatter) and (key := _key(node, structural)):
             rows = node.shape[0]
-            lifter = lifters.setdefault((key, rows), _Lifter(key, rows, structural, in_pieces))
-            new[node] = lifter.aggregate(new[node], node.kind)
+            if (key, rows) not in lifters:
+                lifters[key, rows] = _Lifter(key, rows, structural, in_pieces)
+            new[node] = lifters[key, rows].aggregate(new[node], node.kind)
     if not lifters:
         return None
     grouped, groupings = graph.replaced(new), tuple(lifter.grouping for lifter in lifters.values())
     origins = dict(grouped.origins)
-    for old, lifted in (pair for lifter in lifters.values() for pair in lifter.sources()):
-        origins |= {lifted: grouped.origins[old]} if old in grouped.origins else {}
+    for lifter in lifters.values():
+        origins |= {lifted: grouped.origins[old] for old, lifted in lifter.sources() if old in grouped.origins}
     edges = set(ancestry(index for grouping in groupings for index in (grouping.key, *grouping.indices)))
     once = tuple(check for check in graph.checks if _inputs_of(check) <= edges and check in structural)
     inputs = (*grouped.inputs, *(node for grouping in groupings for node in grouping.inputs))
@@ -140,7 +141,7 @@ class _Lifter:
             self._row = build.gather(build.cast(row, np.int64), build.owner(self._starts, key.size))
 
     def sources(self) -> Iterator[tuple[Node, Node]]:
-        """Each new node, after the one that it stands for."""
+        """(old, new) for each new node and the one that it stands for."""
         yield from self._totals
         yield from self._lifted.items()
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from onepass.backends.gpu.codegen import ENTRY, Source, triton_source
 from onepass.ir.index import dense_strides
 from onepass.ir.nodes import DType, Shape
-from onepass.lower.phase import Launch
+from onepass.lower.launch import Launch
 from onepass.runtime.counters import counts
 from onepass.runtime.device import GpuUnavailable, Run, Runner
 

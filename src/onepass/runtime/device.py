@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase
 from onepass.ir.nodes import DType, Shape
-from onepass.lower.phase import Launch
+from onepass.lower.launch import Launch
 from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import Routine
 

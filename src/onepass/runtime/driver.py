@@ -7,7 +7,7 @@ from typing import Any
 
 from onepass.fusion.plan import Kernel, Plan
 from onepass.ir.nodes import DType, Node
-from onepass.lower.phase import Launch
+from onepass.lower.launch import Launch
 from onepass.runtime.device import Run, Target
 
 
@@ -48,7 +48,7 @@ def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: di
             yield f"{name} = new_{name}(int({names[counted.counts]}[{counted.position}]))"
             allocated.add(counted.array)
         # Once an input has been updated, nothing may fail.
-        for _, later in launches[number:] if number == first_update else [launches[number]]:
+        for _, later in launches[number : None if number == first_update else number + 1]:
             yield from (f"{names[array]} = new_{names[array]}()" for array in later.buffers if array not in allocated)
             allocated.update(later.buffers)
         yield f"launch{number}({', '.join(names[array] for array in launch.buffers)})"

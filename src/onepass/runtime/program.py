@@ -65,5 +65,6 @@ def _template(shared: Shared, settings: options.Settings, device: Device) -> Tem
     target = target_for(settings, device)
     graph, grouped = _optimised(shared, target)
     if grouped:
-        return EdgeTemplate(graph, grouped, shared.constants, target, settings.threads or available_threads())
+        assert settings.threads
+        return EdgeTemplate(graph, grouped, shared.constants, target, settings.threads)
     return Template(graph, shared.constants, target)

@@ -10,7 +10,7 @@ from onepass.backends.gpu.codegen import triton_source
 from onepass.backends.interpreter import interpret
 from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase
-from onepass.lower.phase import Launch
+from onepass.lower.launch import Launch
 from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import Routine
 from onepass.lower.text import routine_text

@@ -7,7 +7,7 @@ from onepass.fusion.planner import plan
 from onepass.ir.graph import Graph
 from onepass.ir.nodes import Node
 from onepass.lower.lowering import lower
-from onepass.runtime.device import Run, Target
+from onepass.runtime.device import Run, Runner, Target
 from onepass.runtime.driver import driver
 
 LAUNCH_SECONDS = 0.3e-6
@@ -17,18 +17,21 @@ class Template:
     def __init__(self, graph: Graph, constants: Sequence[Node], target: Target) -> None:
         self._target, planned = target, plan(graph, target.budget)
         slots = {constant: slot for slot, constant in enumerate(constants)}
-        launches, self._launches, interruptible = [], [], True
-        for kernel, launch in ((x, launch) for x in planned.kernels for launch in lower(x, planned.layouts, target)):
-            interruptible &= not kernel.updates_inputs  # Or the caller's arrays could be left half updated.
-            runner = target.compile(launch, interruptible)
-            if launch.chunks:
-                launches.append((kernel, launch))
-                arguments = [slots[x] if isinstance(x, Node) else struct.pack("q", x) for x in launch.arguments]
-                self._launches.append((runner, arguments))
+        self._runners: list[tuple[Runner, list[int | bytes]]] = []
+        """Each with its arguments: a constant's slot, or the bytes of a size."""
+        launches, is_interruptible = [], True
+        for kernel in planned.kernels:
+            is_interruptible &= not kernel.updates_inputs  # Or the caller's arrays could be left half updated.
+            for launch in lower(kernel, planned.layouts, target):
+                runner = target.compile(launch, is_interruptible)
+                if launch.chunks:
+                    launches.append((kernel, launch))
+                    arguments = [slots[x] if isinstance(x, Node) else struct.pack("q", x) for x in launch.arguments]
+                    self._runners.append((runner, arguments))
         self.seconds = LAUNCH_SECONDS * len(launches) + sum(map(target.seconds, planned.kernels))
         self._bind = driver(planned, launches, target)
 
     def with_constants(self, constants: Sequence[bytes]) -> Run:
         words = [bits.ljust(8, b"\0") for bits in constants]
-        launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._launches]
+        launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._runners]
         return self._target.on_device(self._bind(*launches))

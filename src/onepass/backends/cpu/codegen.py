@@ -1,6 +1,7 @@
 """Prints a routine of tile SSA as LLVM IR, with explicit vectors."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import assert_never
 
 import numpy as np
@@ -125,7 +126,8 @@ class _Printer:
 
     def _below(self, result: ssa.Tile, limit: Value) -> None:
         function, tiles, [axis] = self._function, self._tiles, result.axes
-        if (lanes := tiles.lanes([axis])) == 1:
+        lanes = tiles.lanes([axis])
+        if lanes == 1:
             for place in tiles.places([axis]):
                 tiles.set(result, place, limit > place[axis])
             return
@@ -220,12 +222,11 @@ class _Printer:
         function, tiles, condition = self._function, self._tiles, overlay.condition
         places, lanes = tiles.places(overlay.result.axes), tiles.lanes(overlay.result.axes)
         results = [function.variable(tiles.get(overlay.base, place, lanes)) for place in places]
-        wanted, *others = (tiles.get(condition, place) for place in tiles.places(condition.axes))
-        with function.when(function.any(sum(others, wanted))):
+        wanted = reduce(Value.__or__, (tiles.get(condition, place) for place in tiles.places(condition.axes)))
+        with function.when(function.any(wanted)):
             self.block(overlay.body)
             for place, result in zip(places, results, strict=True):
-                result.set(
-                    tiles.get(condition, place, lanes).select(tiles.get(overlay.part, place, lanes), result.get())
-                )
+                is_inside = tiles.get(condition, place, lanes)
+                result.set(is_inside.select(tiles.get(overlay.part, place, lanes), result.get()))
         for place, result in zip(places, results, strict=True):
             tiles.set(overlay.result, place, result.get())

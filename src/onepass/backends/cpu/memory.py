@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -66,7 +66,9 @@ class Access:
 
     def prefetch(self, distance: int) -> None:
         """The cache lines that lie this many bytes beyond a contiguous access."""
-        lines = range(distance, distance + self.lanes * self._dtype.itemsize, CACHE_LINE) if self.is_contiguous else ()
+        if not self.is_contiguous:
+            return
+        lines = range(distance, distance + self.lanes * self._dtype.itemsize, CACHE_LINE)
         for place, line in itertools.product(self.places, lines):
             self._function.prefetch(self._function.advance(self._start(place), line, np.uint8))
 
@@ -158,7 +160,9 @@ class Access:
             yield start, max(map(max, members.values())) + 1, members
 
     def _transposed_axis(self) -> int | None:
-        for axis, stride in self._strides.items() if self._is_regular and self._stride != 0 else ():
+        if not self._is_regular or self._stride == 0:
+            return None
+        for axis, stride in self._strides.items():
             size = self._tiles.sizes[axis]
             if stride == 1 and size > 1 and self.lanes % size == 0 and axis not in self._address.offset.axes:
                 return axis
@@ -174,7 +178,7 @@ class Access:
                 rows.append(self._function.advance(rows[-1], self._number(self._stride), self._dtype))
             yield rows, numbers
 
-    def _groups(self, along: Sequence[int] | dict[int, int]) -> Iterator[tuple[Place, list[int]]]:
+    def _groups(self, along: Collection[int]) -> Iterator[tuple[Place, list[int]]]:
         """The numbers of the places that differ only along some axes, with the first such place."""
         groups: dict[tuple[int, ...], list[int]] = {}
         for number, place in enumerate(self.places):

@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 
 from onepass.backends.cpu.machine import Processor
 from onepass.fusion.axes import rigid_axes
-from onepass.fusion.legality import SHORT
+from onepass.fusion.kinds import step_cost
+from onepass.fusion.loops import SHORT
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
-from onepass.fusion.stage import Stage, step_cost, volume
-from onepass.ir.index import Axis, axes_in
-from onepass.ir.nodes import Law, Reduce, Scan, Scatter
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, axes_in, volume
+from onepass.ir.nodes import Law, Reduce, Scatter
 from onepass.lower.schedule import FEW_BINS, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import TileAxis
 
@@ -79,10 +80,6 @@ def seconds(kernel: Kernel) -> float:
     return max(instructions * 0.25e-9, (kernel.bytes_read + kernel.bytes_written) / 60e9)
 
 
-def _is_fold(stage: Stage) -> bool:
-    return isinstance(stage.node.kind, Scan) and stage.node.kind.combiner.law is Law.SEQUENTIAL
-
-
 def _is_scalar_total(stage: Stage) -> bool:
     """Such as an index check, which comes out the same however many chunks repeat it."""
     return isinstance(stage.node.kind, Reduce) and not stage.beside
@@ -106,10 +103,11 @@ def _least_for_a_slab(stage: Stage) -> int:
 def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[Axis]:
     """The fastest in memory that can fill a vector, of which no two are in one nest of loops."""
     chosen: list[Axis] = []
-    stepwise = {axis for stage in paths for axis in (stage.ordered if _is_fold(stage) else stage.ordered[:-1])}
+    stepwise = {axis for stage in paths for axis in stage.stepwise_axes}
     stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
     first = {path[0] for path in paths.values() if path}
-    for axis in sorted(kernel.memory_order[::-1], key=lambda axis: axis.extent <= SHORT and axis not in first):
+    fastest_first = kernel.memory_order[::-1]
+    for axis in sorted(fastest_first, key=lambda axis: axis.extent <= SHORT and axis not in first):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):
             chosen.append(axis)

@@ -40,12 +40,12 @@ class Tiles:
 
     def get(self, tile: Tile, place: Place | None = None, lanes: int = 1) -> Value:
         """Spread over `lanes` if the tile lacks the vector axis."""
+        place = place or {}
         if tile in self._packed:
-            value = self.slice(
-                self._packed[tile], self.places(tile.axes).index({x: (place or {})[x] for x in tile.axes}), 1
-            )
+            lane = self.places(tile.axes).index({axis: place[axis] for axis in tile.axes})
+            value = self.slice(self._packed[tile], lane, 1)
         else:
-            value = self._values[self.key(tile, place or {})]
+            value = self._values[self.key(tile, place)]
         return self.function.splat(value, lanes) if value.lanes == 1 else value
 
     def set(self, tile: Tile, place: Place, value: Value) -> None:
@@ -53,7 +53,7 @@ class Tiles:
 
     def packs(self, tile: Tile) -> bool:
         """Whether it has only short axes. Its few scalars are then better off side by side in one vector."""
-        return bool(tile.axes) and self._short.issuperset(tile.axes) and len(self.places(tile.axes)) > 1
+        return self._short.issuperset(tile.axes) and len(self.places(tile.axes)) > 1
 
     def get_packed(self, tile: Tile, axes: tuple[int, ...]) -> Value:
         places = self.places(axes)
@@ -61,8 +61,9 @@ class Tiles:
         if tile.axes == axes and tile in self._packed:
             return self._packed[tile]
         vector = self.get(tile, places[0], lanes)
-        for lane, place in enumerate(places) if tile.axes else ():
-            vector = self.function.with_lane(vector, lane, self.get(tile, place)) if lane else vector
+        if tile.axes:
+            for lane in range(1, len(places)):
+                vector = self.function.with_lane(vector, lane, self.get(tile, places[lane]))
         return vector
 
     def set_packed(self, tile: Tile, value: Value) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 from onepass.backends.gpu.atomics import needs_locks
 from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase, Sweep, placed
-from onepass.fusion.stage import Stage, volume
-from onepass.ir.index import Axis, Index, linear_sums
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, Index, linear_sums, volume
 from onepass.ir.nodes import Law, Reduce, Scatter
 from onepass.lower.schedule import SLABS, WIDE_INDEX, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import SCRATCH_ALIGNMENT, TileAxis
@@ -53,7 +53,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     block = _block(phase)
     tiling = _Tiling([stage.axes if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
     if phase is kernel.main:
-        tiling.stepwise = {axis for stage in phase.stages for axis in _stepwise_axes(stage)}
+        in_order = (stage for stage in phase.stages if not stage.is_assignment)  # Those hold a contest instead.
+        tiling.stepwise = {axis for stage in in_order for axis in stage.stepwise_axes}
     for axis in kernel.short:
         tiling.grow(axis, axis.extent, math.inf)
     split: set[Axis] = set()
@@ -89,13 +90,6 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     )
 
 
-def _stepwise_axes(stage: Stage) -> tuple[Axis, ...]:
-    """Those that take one element at a time, so that the elements are met in their order."""
-    if stage.is_assignment:
-        return ()
-    return stage.ordered if stage.is_stepwise else stage.ordered[:-1]
-
-
 def _sets_of_bins(stage: Stage) -> int:
     """Zero if a scatter goes straight to its destination, which a tuple cannot: some fields may have none."""
     if not stage.combiner or stage.combiner.law is not Law.COMMUTATIVE:
@@ -108,7 +102,7 @@ def _sets_of_bins(stage: Stage) -> int:
 
 def _block(phase: Phase) -> int:
     """The elements of an ordinary tile. Each thread has two 128-bit vectors of float32 or float64, or one."""
-    if any(stage.is_stepwise and not stage.is_assignment for stage in phase.stages):
+    if any(stage.is_stepwise for stage in phase.stages):
         return FEWEST_WARPS * WARP  # Each step waits for the last, so only more threads make it faster.
     rank = max(len(stage.axes) for stage in phase.stages)
     per_thread = 32 // max(4, *(widest_item(stage) for stage in phase.stages if len(stage.axes) == rank))

@@ -1,0 +1,103 @@
+"""Which axes of a kernel have loops, and how those nest so that every value is complete when it is read."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from onepass.fusion.axes import rigid_axes
+from onepass.fusion.order import Pair, best_order
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, volume
+
+SHORT, SHORT_IN_LARGE_ARRAYS = 4, 15
+"""An axis this short is unrolled, as the x, y, z of a point."""
+MOST_UNROLLED, MOST_ADDED_COST = 32, 1500
+LONGEST_HELD_COLUMN, LONGEST_STREAMED_COLUMN = 256, 32
+"""A strip of columns is walked downwards only if it stays in cache for the next sweep, or prefetches well."""
+LARGE = 1 << 18
+"""Only above this many elements do sizes change a kernel's form, so that new sizes seldom compile anything."""
+
+
+class Edge(NamedTuple):
+    producer: Stage
+    consumer: Stage
+
+
+def loop_order(
+    stages: Sequence[Stage], edges: Sequence[Edge], natural: Sequence[Axis], votes: Counter[Pair]
+) -> list[Axis] | Edge | None:
+    """Outermost first; or the edge that no good order suits; or None if the stages' own orders are at odds.
+
+    A value is complete when its consumer reads it if its own axes are the outermost of both.
+    """
+    loops = _loop_axes(natural, stages)
+    required = {pair for stage in stages for pair in _own_order(stage, loops)}
+    first = best_order(loops, votes, required) if required else loops
+    if first is None:
+        return None
+    order = first
+
+    def require(pairs: set[Pair], longest_column: int) -> bool:
+        """Nothing changes unless some order has these pairs too, and still walks memory well."""
+        nonlocal order
+        if any(order.index(outer) > order.index(inner) for outer, inner in pairs):
+            candidate = best_order(loops, votes, required | pairs)
+            if not candidate or not all(_walks_well(stage, candidate, loops, longest_column) for stage in stages):
+                return False
+            order = candidate
+        required.update(pairs)
+        return True
+
+    for edge in edges:
+        pairs = _outermost(edge.producer.kept, edge.producer.axes | edge.consumer.axes, loops)
+        if not require(pairs, LONGEST_HELD_COLUMN):
+            return edge
+    for stage in stages:  # Any other stage can do without, at the price of partial results in memory.
+        require(_outermost(stage.beside, stage.axes, loops), LONGEST_STREAMED_COLUMN)
+    return order
+
+
+def path(stage: Stage, order: Sequence[Axis]) -> list[Axis]:
+    """The loops around a stage."""
+    return [axis for axis in order if axis in stage.axes]
+
+
+def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
+    """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
+    short: set[Axis] = set()
+    ordered = {axis for stage in stages for axis in stage.ordered} | rigid_axes(stages)
+    is_large = any(volume(stage.axes) > LARGE for stage in stages) and not any(stage.ragged for stage in stages)
+    longest = SHORT_IN_LARGE_ARRAYS if is_large else SHORT
+    for axis in sorted(natural[:0:-1], key=lambda axis: axis.extent > SHORT):
+        copies = [volume(stage.axes & (short | {axis})) for stage in stages]
+        added = sum((count - 1) * stage.cost for count, stage in zip(copies, stages, strict=True))
+        if axis.extent <= longest and axis not in ordered and max(copies) <= MOST_UNROLLED and added <= MOST_ADDED_COST:
+            short.add(axis)
+    return [axis for axis in natural if axis not in short]
+
+
+def _own_order(stage: Stage, loops: Sequence[Axis]) -> set[Pair]:
+    """What it needs whatever else is in its kernel. A ragged axis lies inside its row."""
+    pairs = set(itertools.pairwise(stage.ordered))
+    if stage.ragged and stage.ragged.row:
+        pairs |= _outermost(frozenset([stage.ragged.row]), stage.axes, loops)
+    if stage.ragged in stage.beside:
+        pairs |= _outermost(stage.beside, stage.axes, loops)
+    return pairs
+
+
+def _outermost(outer: frozenset[Axis], axes: frozenset[Axis], loops: Collection[Axis]) -> set[Pair]:
+    return set(itertools.product(outer.intersection(loops), axes.intersection(loops) - outer))
+
+
+def _walks_well(stage: Stage, order: Sequence[Axis], natural: Sequence[Axis], longest_column: int) -> bool:
+    """Whether the loops that `order` puts inside the fastest axis of memory are short enough."""
+    around = path(stage, order)
+    if not around:
+        return True
+    depth = around.index(path(stage, natural)[-1])
+    if around[depth + 1 :] == [stage.ragged]:  # Its rows are gathered, so no order streams.
+        return True
+    column = volume(around[depth + 1 :])
+    return column <= SHORT or (column <= longest_column and (depth > 0 or volume(around) > LARGE))
