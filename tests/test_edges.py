@@ -69,6 +69,21 @@ def test_each_direction_has_its_own_sweep(h, src, dst):
     return total(h[src], dst), total(h[dst], src)
 
 
+@fuses(normal(VERTICES, 19), normal(VERTICES, 19), ENDS, ENDS, kernels=1)
+def test_a_result_for_each_edge_keeps_the_users_order(q, k, src, dst):
+    return (q[dst] * k[src]).sum(axis=1)
+
+
+@fuses(normal(VERTICES, 20), normal(20, 12), ENDS, ENDS, kernels=1, library_calls=1, temporary_bytes=8 * 12 * VERTICES)
+def test_a_product_ahead_of_the_gather_is_done_for_each_vertex(h, w, src, dst):
+    return total((h @ w)[src], dst)
+
+
+@fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=2, temporary_bytes=8 * 20 * VERTICES)
+def test_an_argument_gathers_from_its_old_values(h, src, dst):
+    np.add.at(h, dst, h[src])
+
+
 @pytest.mark.parametrize("backend", ["cpu", "interpreter"])
 @pytest.mark.parametrize("share", [0.4, 1.0])
 def test_a_hub_is_cut_into_pieces(backend, share):

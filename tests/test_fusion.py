@@ -93,6 +93,11 @@ def test_a_reshape_that_no_split_can_undo(x, y):
     return x.T.reshape(30, 20).T.reshape(40, 15)[1:] + y.reshape(40, 15)[:-1]
 
 
+@fuses(MATRIX, normal(3 * COLUMNS, ROWS + 2), kernels=1)
+def test_stepped_reversed_and_offset_views_are_never_copied(x, out):
+    np.multiply(x.T[::-1], np.broadcast_to(x[3], (ROWS, COLUMNS)).T, out=out[::-3, 1:-1])
+
+
 @fuses(MATRIX, kernels=1)
 def test_a_stencil_into_a_copy(u):
     new = u.copy()
@@ -137,6 +142,11 @@ def test_normalising_groups_through_reshapes(x):
     groups = x.reshape(6, 5, -1)
     centred = groups - groups.mean(axis=2, keepdims=True)
     return (centred / groups.std(axis=2, keepdims=True)).reshape(x.shape)
+
+
+@fuses(integers(-99, -1, ROWS, COLUMNS, dtype=np.int8), MATRIX, kernels=1)
+def test_each_reduction_starts_from_its_own_identity(i, x):
+    return i.max(1), (-i).min(1), (x + np.inf).min(1), (x - np.inf).max(1), np.sign(x).prod(1), (i * x).sum(1)
 
 
 @fuses(normal(9, 33, 70), kernels=1)
@@ -216,6 +226,22 @@ def test_updates_that_read_each_other_go_through_temporaries(a, b):
 @fuses(MATRIX, kernels=1)
 def test_a_write_may_read_another_part_of_its_array(x):
     x[0] = x[1] * 2
+
+
+@fuses(VECTOR, integers(0, N, N), kernels=2, refusal="waits for all that could raise")
+def test_an_update_waits_for_a_check(x, i):
+    y = x[i]
+    x *= 2
+    return y
+
+
+# Refusals
+
+
+@fuses(VECTOR, integers(0, 50, N), kernels=2, temporary_bytes=8 * 50, refusal="needs the whole exp from line")
+def test_a_refusal_names_the_operation_that_made_a_table(x, i):
+    table = np.exp(x[:50])
+    return table[i]
 
 
 # Limits

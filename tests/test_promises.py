@@ -1,6 +1,10 @@
 """What holds of every plan: its bits, its accuracy, its memory, and what a failure leaves behind."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,6 +129,7 @@ def test_a_new_trace_counts_the_cores_again(monkeypatch):
 
 
 def shuffles(x, i):
+    x = x[:210]
     for _ in range(8):
         x = x.reshape(6, 35).T.reshape(10, 21).T.reshape(15, 14).T
     return x + 1
@@ -137,10 +142,40 @@ def gathers(x, i):
 
 
 def rows_gathered_twice(x, i):
-    return x.reshape(5, 42)[i % 5][i[:50]] + 1
+    return x.reshape(210, 40)[i][i[:5]] + 1
 
 
 @pytest.mark.parametrize("function", [shuffles, gathers, rows_gathered_twice])
 def test_chains_of_indices_of_any_length_are_planned(function):
-    x, i = np.arange(210.0), np.random.default_rng(0).permutation(210).astype(np.uint8)
+    x, i = np.arange(8400.0), np.random.default_rng(0).permutation(210).astype(np.uint8)
     np.testing.assert_array_equal(strict(function)(x, i), function(x, i))
+
+
+def test_a_long_chain_of_scans_is_split():
+    def chain(x):
+        for _ in range(9):
+            x = np.cumsum(x) % 7
+        return x
+
+    x = np.arange(N) % 5
+    np.testing.assert_array_equal(strict(chain)(x), chain(x))
+    report = onepass.explain(chain, x)
+    assert len(report.kernels) == 3
+    assert any("scans that feed each other" in refusal.reason for refusal in report.refusals)
+
+
+def centre(x):
+    y = np.exp(x)
+    return y - y.mean(axis=1, keepdims=True), y.T.cumsum(1), x.argmax(0)
+
+
+def printed_kernels():
+    report = onepass.explain(centre, np.ones((67, 131)))
+    return "\n".join(kernel.ir + kernel.code for kernel in report.kernels)
+
+
+def test_a_kernel_prints_the_same_in_every_process():
+    command = [sys.executable, "-c", "import test_promises; print(test_promises.printed_kernels(), end='')"]
+    options = {"cwd": Path(__file__).parent, "env": os.environ | {"PYTHONHASHSEED": "1"}, "text": True}
+    assert subprocess.check_output(command, **options) == printed_kernels()
+    assert all(word in printed_kernels() for word in ("for ", "accumulator", "exp("))

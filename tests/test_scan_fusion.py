@@ -120,3 +120,11 @@ def test_scatters_that_turn_out_equal_both_have_a_result(start, x, i):
     a[i] = x
     b[i] = x[::-1][::-1]
     return a, b
+
+
+@fuses(VECTOR, GROUPS, GROUPS, kernels=2, temporary_bytes=8 * BINS, refusal="needs the whole")
+def test_scatters_into_one_array_stay_in_order(x, i, j):
+    out = np.zeros(BINS)
+    out[i] = x
+    np.maximum.at(out, j, x * 0.1)
+    return out
