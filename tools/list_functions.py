@@ -81,7 +81,8 @@ Complex arrays take views, assignment, gathers, joins, `where`, sums, means, var
 
 {complex}
 
-Complex products use a fused multiply-add exactly where NumPy's array loops do on the same machine. The math
+Complex products use a fused multiply-add on machines where NumPy's vector loops do. NumPy leaves those loops for
+some layouts, such as reversed complex64 arrays, and the last bit may then differ. The math
 functions have C99's special values. Against long double, on 400,000 random points, each part of a result is within
 3 ulp in complex64 and 7 ulp in complex128.
 """
