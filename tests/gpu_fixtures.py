@@ -6,7 +6,7 @@ import pytest
 from gpu_mock import MockCupy
 
 from onepass.backends.gpu import toolchain
-from onepass.runtime import cuda, program
+from onepass.runtime import contents, cuda, program
 from onepass.runtime.device import GpuUnavailable
 
 
@@ -15,6 +15,7 @@ def forget_devices():
     yield
     cuda.gpu.cache_clear()
     program._template.cache_clear()
+    contents._memo.cache_clear()
 
 
 @pytest.fixture

@@ -177,6 +177,8 @@ class MockCupy(ModuleType):
         mock = self
 
         class Device:
+            mem_info = 1 << 30, 1 << 30
+
             def __init__(self, number):
                 self._number, self.compute_capability = number, capability
 

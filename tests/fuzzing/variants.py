@@ -13,7 +13,7 @@ from onepass.backends.cpu import machine, schedule
 from onepass.fusion import context, loops
 from onepass.lower import space
 from onepass.passes import edges as grouping
-from onepass.runtime import edges, program, sorting, targets
+from onepass.runtime import program, sorting, targets
 
 LOWERED = {
     schedule: {"STREAMING_BYTES": 0, "CACHED_BYTES": 0, "CHUNK_SECONDS": 2e-8, "COLUMN_ROWS": 4, "FEW_BINS": 4},
@@ -21,8 +21,7 @@ LOWERED = {
     loops: {"LARGE": 100},
     targets: {"Budget": partial(context.Budget, long_row=64)},
     grouping: {"FEWEST_EDGES": 2, "FEWEST_ROWS": 2},
-    edges: {"HUB_SHARE": 4, "HUB_PIECES": 1},
-    sorting: {"KEYS_FOR_A_THREAD": 16},
+    sorting: {"KEYS_FOR_A_THREAD": 16, "HUB_SHARE": 4, "HUB_PIECES": 1, "EDGES_FOR_A_WARP": 2},
 }
 """The sizes that choose the forms for large arrays."""
 

@@ -88,10 +88,6 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_cupy(value)
 
 
-def device_of(array: Any) -> Device:
-    return HOST if isinstance(array, np.ndarray) else Device(array.data.device_id)
-
-
 def is_writeable(array: Any) -> bool:
     """CuPy has no read-only arrays."""
     return getattr(array.flags, "writeable", True)

@@ -19,7 +19,7 @@ from onepass.frontend.errors import Abandoned, Fallback, MixedDevices, user_line
 from onepass.frontend.history import History, edge_values
 from onepass.frontend.loops import Loop, Loops
 from onepass.frontend.memory import Memory, can_update, input_for, may_overlap_itself
-from onepass.frontend.places import ON_HOST, Cuda, Place, device_of, is_writeable
+from onepass.frontend.places import ON_HOST, Cuda, Place, is_writeable
 from onepass.frontend.recording import Recorder
 from onepass.frontend.tape import Ref, ScalarBits, Tape
 from onepass.frontend.values import as_complex, as_packed
@@ -28,7 +28,7 @@ from onepass.ir.graph import Graph, Result, SourceLine, Update, ancestry
 from onepass.ir.nodes import DType, Input, Map, Node, Shape
 from onepass.runtime import program
 from onepass.runtime.counters import counts
-from onepass.runtime.device import HOST, Device, GpuUnavailable
+from onepass.runtime.device import HOST, Device, GpuUnavailable, device_of
 
 LONGEST_GRAPH = 1024
 """Operations after which everything pending is evaluated, even in the middle of a step."""

@@ -27,8 +27,6 @@ class Budget:
     """Rows longer than this are cut into chunks, if there are too few to keep the machine busy."""
     few_columns: int = 2048
     """Likewise for a scan down fewer columns than this."""
-    groups_edges: bool = False
-    """Whether a scatter over the edges of a graph may become a ragged sweep."""
     cuts_scans: bool = True
     """Whether chunks may share out the length of a scan."""
     cuts_assignments: bool = False

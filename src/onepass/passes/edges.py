@@ -4,7 +4,7 @@ Once edges are grouped by the index that they scatter to, gathering by that inde
 on the receiving side, and one aggregation that feeds another, fuse under the ordinary rules.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,6 +31,7 @@ class Grouping:
 
     key: Node
     rows: int
+    longest_piece: int
     offsets: Node
     """Where each row's edges start."""
     order: Node
@@ -47,10 +48,6 @@ class Grouping:
         return [self.offsets, self.order, *self.indices.values(), *self.pieces]
 
     @property
-    def longest_piece(self) -> int:
-        return max(32, 4 * self.key.size // self.rows)
-
-    @property
     def most_pieces(self) -> int:
         return self.rows + self.key.size // self.longest_piece
 
@@ -64,8 +61,11 @@ class Grouped:
     """Those of the original checks that depend only on the edges, and so need to be made only once."""
 
 
-def group_edges(graph: Graph, in_pieces: bool = False) -> Grouped | None:
-    """`in_pieces` is for graphs with hubs: no row is then long, but each aggregation has a second level."""
+def group_edges(graph: Graph, longest_piece: Callable[[int, int], int], in_pieces: bool = False) -> Grouped | None:
+    """`in_pieces` is for graphs with hubs: no row is then long, but each aggregation has a second level.
+
+    `longest_piece` takes the numbers of edges and of rows.
+    """
     structural = _structural(graph)
     new: dict[Node, Node] = {}
     lifters: dict[tuple[Node, int], _Lifter] = {}
@@ -74,7 +74,7 @@ def group_edges(graph: Graph, in_pieces: bool = False) -> Grouped | None:
         if isinstance(node.kind, Scatter) and (key := _key(node, structural)):
             rows = node.shape[0]
             if (key, rows) not in lifters:
-                lifters[key, rows] = _Lifter(key, rows, structural, in_pieces)
+                lifters[key, rows] = _Lifter(key, rows, longest_piece(key.size, rows), structural, in_pieces)
             new[node] = lifters[key, rows].aggregate(new[node], node.kind)
     if not lifters:
         return None
@@ -128,9 +128,9 @@ def _vector(index: Node) -> Node | None:
 class _Lifter:
     """Rewrites values that have a row for each edge into the same rows in the grouping's order."""
 
-    def __init__(self, key: Node, rows: int, structural: set[Node], in_pieces: bool) -> None:
+    def __init__(self, key: Node, rows: int, longest_piece: int, structural: set[Node], in_pieces: bool) -> None:
         self._edges, self._structural = key.size, structural
-        self.grouping = grouping = Grouping(key, rows, _edge_numbers(rows + 1), _edge_numbers(key.size))
+        self.grouping = grouping = Grouping(key, rows, longest_piece, _edge_numbers(rows + 1), _edge_numbers(key.size))
         self._lifted: dict[Node, Node] = {}
         self._totals: list[tuple[Node, Node]] = []
         self._starts, self._row = grouping.offsets, build.owner(grouping.offsets, key.size)

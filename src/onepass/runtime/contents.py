@@ -10,11 +10,10 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from onepass.runtime import limits
+from onepass.runtime import cuda, limits
+from onepass.runtime.device import HOST, Array, Device, device_of
 
-Array: TypeAlias = NDArray[Any]
 Key: TypeAlias = tuple[Hashable, ...]
 """Its integers are the tokens of the arrays that an entry was worked out from."""
 
@@ -23,25 +22,29 @@ MOST_ENTRIES = 256
 
 
 class Memo:
-    """Arrays by key. The least recently used go when they pass a sixteenth of the memory."""
+    """Arrays by key. The least recently used go when they pass a sixteenth of the memory.
 
-    def __init__(self) -> None:
-        self.capacity = limits.usable_memory() // 16
-        self._entries: OrderedDict[Key, Sequence[Array]] = OrderedDict()
+    Each stream has its own entries: another could read one before it is complete, or after its memory is reused.
+    """
+
+    def __init__(self, memory: int, stream: Callable[[], int] = int) -> None:
+        self.capacity, self._stream = memory // 16, stream
+        self._entries: OrderedDict[tuple[int, Key], Sequence[Array]] = OrderedDict()
         self._dead: deque[int] = deque()
         self._lock = threading.Lock()
         os.register_at_fork(before=self._lock.acquire, after_in_parent=self._release, after_in_child=self._release)
 
     def get(self, key: Key) -> Sequence[Array] | None:
+        place = self._stream(), key
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            return self._entries.get(key)
+            if place in self._entries:
+                self._entries.move_to_end(place)
+            return self._entries.get(place)
 
     def put(self, key: Key, arrays: Sequence[Array]) -> None:
         with self._lock:
             self._drop_dead()
-            self._entries[key] = arrays
+            self._entries[self._stream(), key] = arrays
             while self.nbytes > self.capacity or len(self._entries) > MOST_ENTRIES:
                 self._entries.popitem(last=False)
 
@@ -61,47 +64,64 @@ class Memo:
     def _drop_dead(self) -> None:
         while self._dead:
             token = self._dead.pop()
-            for key in [key for key in self._entries if any(type(part) is int and part == token for part in key)]:
-                del self._entries[key]
+            for stream, key in list(self._entries):
+                if any(type(part) is int and part == token for part in key):
+                    del self._entries[stream, key]
 
     def _release(self) -> None:
         self._lock.release()
 
 
-memo = cache(Memo)
+def memo(device: Device = HOST) -> Memo:
+    return _memo(device.cuda)
+
+
+@cache
+def _memo(number: int | None) -> Memo:
+    if number is None:
+        return Memo(limits.usable_memory())
+    gpu = cuda.gpu(number)
+    return Memo(gpu.memory(), gpu.stream)
+
+
 _tokens = itertools.count(1)
 _frozen: dict[int, int] = {}
 
 
 def freeze(vector: Array) -> Array:
-    """Take over a new vector that the caller lets go of. The result cannot be made writeable, so is never compared.
+    """Take over a new vector that the caller lets go of. It is never compared, and what is remembered goes with it.
 
-    What is remembered of it goes when it does.
+    NumPy's result cannot be made writeable. CuPy has no read-only arrays, so there that is only a promise.
     """
-    vector.flags.writeable = False
-    frozen = np.frombuffer(vector.data, vector.dtype)
-    _frozen[id(frozen)] = next(_tokens)
-    weakref.finalize(frozen, _release, id(frozen)).atexit = False
-    return frozen
+    device = device_of(vector)
+    if device == HOST:
+        vector.flags.writeable = False
+        vector = np.frombuffer(vector.data, vector.dtype)
+    _frozen[id(vector)] = next(_tokens)
+    weakref.finalize(vector, _release, memo(device), id(vector)).atexit = False
+    return vector
 
 
-def _release(identity: int) -> None:
-    memo().forget(_frozen.pop(identity))
+def _release(keeper: Memo, identity: int) -> None:
+    keeper.forget(_frozen.pop(identity))
 
 
 def recognise(array: Array, differ: Callable[[Array, Array], bool]) -> int | None:
     """A token that is equal only for equal contents, or None if these have not been remembered."""
     if token := _frozen.get(id(array)):
         return token
-    kept = memo().get(_sample(array))
+    kept = memo(device_of(array)).get(_hint(array))
     return int(kept[1]) if kept and not differ(array, kept[0]) else None
 
 
 def remember(array: Array, copy: Array) -> int:
     token = next(_tokens)
-    memo().put(_sample(array), [copy, np.array(token)])
+    memo(device_of(array)).put(_hint(array), [copy, np.array(token)])
     return token
 
 
-def _sample(array: Array) -> Key:
+def _hint(array: Any) -> Key:
+    """Which copy to compare it with. Reading a sample from a device would take a wait, so there the address serves."""
+    if device_of(array) != HOST:
+        return array.dtype, array.shape, hex(array.data.ptr)
     return array.dtype, array.shape, array.flat[:: max(1, array.size // SAMPLES)].tobytes()

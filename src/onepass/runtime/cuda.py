@@ -73,6 +73,14 @@ class Gpu:
             raise GpuUnavailable(f"CUDA device {number} has compute capability {found}, and Triton needs {needed}")
         self._load = lru_cache(MOST_LOADED_KERNELS)(self._compile_and_load)
 
+    def memory(self) -> int:
+        """In bytes, free or not."""
+        return int(self._cuda.Device(self._number).mem_info[1])
+
+    def stream(self) -> int:
+        """The current one, if this is the current device."""
+        return int(self._cuda.get_current_stream().ptr)
+
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Any]:
         array, allocate = self._cupy.ndarray, self._cuda.alloc
         if list(order) == sorted(order):

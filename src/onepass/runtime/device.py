@@ -1,7 +1,11 @@
 """Where arrays live, and what the runtime needs of a back end that runs there."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase
@@ -10,6 +14,8 @@ from onepass.lower.launch import Launch
 from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import Routine
 
+Array: TypeAlias = NDArray[Any]
+"""NumPy's or CuPy's."""
 Run: TypeAlias = Callable[..., tuple[Any, ...]]
 Runner: TypeAlias = Callable[[Sequence[bytes]], Callable[..., Any]]
 """From a routine's arguments, eight bytes each, to a function of its arrays. It keeps the code alive."""
@@ -27,13 +33,34 @@ class Device(NamedTuple):
 HOST = Device()
 
 
+def device_of(array: Any) -> Device:
+    return HOST if isinstance(array, np.ndarray) else Device(array.data.device_id)
+
+
+def module_of(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
 class GpuUnavailable(RuntimeError):
     """Says what is missing, and how to get it."""
+
+
+class Grouper(Protocol):
+    def sort(self, keys: Array, rows: int) -> tuple[Array, Array]:
+        """(offsets, order), all int32: order[offsets[r]:offsets[r + 1]] are the places of the keys r, rising."""
+
+    def longest_row(self, edges: int, rows: int) -> int:
+        """A row with more edges is a hub, and then all rows are cut into pieces."""
+
+    def longest_piece(self, edges: int, rows: int) -> int: ...
 
 
 class Target(Protocol):
     @property
     def budget(self) -> Budget: ...
+
+    @property
+    def grouper(self) -> Grouper: ...
 
     def schedule(self, kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule: ...
 

@@ -12,8 +12,7 @@ from onepass.ir.nodes import DType, Node, Shape
 from onepass.ir.operators import BOOL, OPERATORS
 from onepass.passes.edges import EDGE_NUMBER
 from onepass.runtime import contents
-from onepass.runtime.contents import Array
-from onepass.runtime.device import Run, Target
+from onepass.runtime.device import Array, Run, Target, device_of
 from onepass.runtime.template import Template
 
 PATIENCE = 2
@@ -34,7 +33,8 @@ class EdgeLists:
     def recognise(self, arrays: Sequence[Array]) -> Tokens | None:
         """None if nothing about these edges is worth remembering."""
         lists = {place: arrays[place] for place in self._places}
-        if 2 * EDGE_NUMBER.itemsize * sum(x.size for x in lists.values()) > contents.memo().capacity:
+        capacity = contents.memo(device_of(arrays[0])).capacity
+        if 2 * EDGE_NUMBER.itemsize * sum(x.size for x in lists.values()) > capacity:
             return None
         found = {place: contents.recognise(array, self._differ) for place, array in lists.items()}
         self._misses = misses = 0 if all(found.values()) else self._misses + 1

@@ -4,21 +4,16 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from onepass.ir.graph import Graph, ancestry, graph_of
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Const, Node
 from onepass.passes.edges import Grouped, Grouping, group_edges, narrowed
 from onepass.passes.share import share
 from onepass.runtime import contents, sorting
-from onepass.runtime.contents import Array
-from onepass.runtime.device import Run, Target
+from onepass.runtime.device import Array, Run, Target, device_of
 from onepass.runtime.edge_lists import EdgeLists, Tokens
 from onepass.runtime.template import Template
 
-HUB_SHARE, HUB_PIECES = 32, 64
-"""A row with more than a 32nd of the edges, and enough for this many pieces, would hold up the other threads."""
 WIDE = 8
 """With this many values for each edge, grouping pays even for a single call."""
 
@@ -26,8 +21,8 @@ WIDE = 8
 class EdgeTemplate:
     """Chooses on each call between ragged sweeps of whole rows, of pieces of rows, and a direct scatter."""
 
-    def __init__(self, graph: Graph, grouped: Grouped, constants: Sequence[Node], target: Target, threads: int) -> None:
-        self._graph, self._constants, self._target, self._threads = graph, constants, target, threads
+    def __init__(self, graph: Graph, grouped: Grouped, constants: Sequence[Node], target: Target) -> None:
+        self._graph, self._constants, self._target = graph, constants, target
         self._whole_rows = Template(grouped.graph, constants, target)
         self.seconds = self._whole_rows.seconds
         derivation = partial(_Derivation, inputs=graph.inputs, constants=constants, target=target)
@@ -53,7 +48,7 @@ class EdgeTemplate:
                 template, groups = self._in_pieces, {x: _with_pieces(x, group) for x, group in groups.items()}
             return bound(template)(*arrays, *(array for group in groups.values() for array in group))
 
-        return run
+        return self._target.on_device(run)
 
     @cached_property
     def _direct(self) -> Template:
@@ -61,14 +56,15 @@ class EdgeTemplate:
 
     @cached_property
     def _in_pieces(self) -> Template:
-        grouped = group_edges(self._graph, in_pieces=True)
+        grouped = group_edges(self._graph, self._target.grouper.longest_piece, in_pieces=True)
         assert grouped
         return Template(grouped.graph, self._constants, self._target)
 
     def _group(self, grouping: Grouping, keys: Array, *indices: Array) -> Sequence[Array]:
-        offsets, order = sorting.sort(keys, grouping.rows, self._threads)
+        grouper = self._target.grouper
+        offsets, order = grouper.sort(keys, grouping.rows)
         group = [offsets, order, *(self._lists.reorder(index, order) for index in indices)]
-        has_hub = np.diff(offsets).max() > max(len(keys) // HUB_SHARE, HUB_PIECES * grouping.longest_piece)
+        has_hub = (offsets[1:] - offsets[:-1]).max() > grouper.longest_row(len(keys), grouping.rows)
         return _with_pieces(grouping, group) if has_hub else group
 
 
@@ -107,10 +103,11 @@ class _Derivation:
         if tokens is None:
             return derive()
         key = (self._question, *(tokens[place] for place in self.places), *(constants[slot] for slot in self._slots))
-        found = contents.memo().get(key)
+        memo = contents.memo(device_of(arrays[0]))
+        found = memo.get(key)
         if found is None:
             found = derive()
-            contents.memo().put(key, found)
+            memo.put(key, found)
         return found
 
 

@@ -56,7 +56,7 @@ def plan_for(shared: Shared, target: Target) -> Plan:
 def _optimised(shared: Shared, target: Target) -> tuple[Graph, Grouped | None]:
     verify(shared.graph)
     graph = simplify(shared.graph)
-    return graph, group_edges(graph) if target.budget.groups_edges else None
+    return graph, group_edges(graph, target.grouper.longest_piece)
 
 
 @lru_cache(MOST_CACHED_PLANS)
@@ -65,6 +65,5 @@ def _template(shared: Shared, settings: options.Settings, device: Device) -> Tem
     target = target_for(settings, device)
     graph, grouped = _optimised(shared, target)
     if grouped:
-        assert settings.threads
-        return EdgeTemplate(graph, grouped, shared.constants, target, settings.threads)
+        return EdgeTemplate(graph, grouped, shared.constants, target)
     return Template(graph, shared.constants, target)

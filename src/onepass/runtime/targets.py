@@ -15,7 +15,7 @@ from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import Routine
 from onepass.lower.text import routine_text
 from onepass.options import Settings
-from onepass.runtime import buffers, cuda, threads
+from onepass.runtime import buffers, cuda, sorting, threads
 from onepass.runtime.counters import counts
 from onepass.runtime.device import HOST, Device, Run, Runner, Target
 
@@ -42,9 +42,9 @@ class _Interpreted:
 
 class Cpu(_OnHost):
     def __init__(self, settings: Settings) -> None:
-        self.budget = Budget(settings.max_buffers, groups_edges=True)
+        self.budget = Budget(settings.max_buffers)
         self._threads = settings.threads or threads.available_threads()
-        self._processor = machine.host()
+        self._processor, self.grouper = machine.host(), sorting.ForThreads(self._threads)
 
     def schedule(self, kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
         return schedule.schedule(kernel, phase, layouts, self._processor, self._threads)
@@ -70,6 +70,7 @@ class Cpu(_OnHost):
 class _Gpu:
     schedule = staticmethod(gpu_schedule.schedule)
     seconds = staticmethod(gpu_schedule.seconds)
+    grouper = sorting.ForWarps()
 
     def __init__(self, settings: Settings) -> None:
         self.budget = gpu_schedule.budget(settings.max_buffers)

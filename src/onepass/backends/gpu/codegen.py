@@ -117,7 +117,10 @@ class _Printer:
                     f"{result} = tl.where({', '.join(self._aligned(x, result.axes) for x in (condition, part, base))})"
                 )
             case ssa.Loop(index, start, stop, step, inside, body):
-                with function.block(f"for {index} in range({name(start)}, {name(stop)}, {step}):"):
+                with (
+                    function.block(f"for {index} in range({name(start)}, {name(stop)}, {step}):"),
+                    self._hazards.loop(),
+                ):
                     if inside:
                         emit(f"{inside} = t{inside.axes[0]} < {name(stop)} - {index}")
                     self._block(body)

@@ -4,6 +4,9 @@ Triton decides which threads hold an element, anew for each load and store, and 
 load and a store of the same buffer race, in either order, unless a barrier comes between them.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from onepass.lower import ssa
 
 Access = tuple[int, bool]
@@ -17,16 +20,20 @@ class Hazards:
         self._unsettled: set[Access] = set()
 
     def needs_barrier(self, instruction: ssa.Instruction) -> bool:
-        """Whether one must come first. A loop counts as all of its accesses, since it follows its own last step.
-
-        Every loop takes at least one step, so a barrier inside it also settles what came before.
-        """
+        """Whether one must come first. A loop counts as all of its accesses, since it follows its own last step."""
         accesses = _accesses(instruction)
         racing = any((buffer, not writes) in self._unsettled for buffer, writes in accesses)
         if racing:
             self._unsettled = set()
         self._unsettled |= accesses
         return racing
+
+    @contextmanager
+    def loop(self) -> Iterator[None]:
+        """Around its body. It may take no step, so what follows cannot count on a barrier inside it."""
+        before = set(self._unsettled)
+        yield
+        self._unsettled |= before
 
 
 def _accesses(instruction: ssa.Instruction) -> set[Access]:

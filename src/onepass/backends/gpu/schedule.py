@@ -4,7 +4,7 @@ Tiles are powers of two. That of the outermost axis never depends on its extent,
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -25,6 +25,8 @@ HELD_BLOCKS = 8
 """A row stays in registers from sweep to sweep if it is at most this many ordinary tiles."""
 COLUMN_STRIP, TRANSPOSED_STRIP = 128, 32
 FEW_SLABS = 4
+EDGES_AT_ONCE = 4
+"""The fewest in a tile of a ragged sweep. Their gathers overlap."""
 PROGRAMS = 1024
 """A reduction, a scan or a filter is split into about this many programs: several for each multiprocessor."""
 CROWDED_BINS, MOST_SETS, VALUES_FOR_A_COPY = 1 << 17, 1024, 8
@@ -50,11 +52,14 @@ def seconds(kernel: Kernel) -> float:
 
 
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
-    block = _block(phase)
+    ragged = {stage.ragged for stage in phase.stages if stage.ragged and phase is kernel.main}
+    # A row of a ragged sweep is short, and is a program of its own. One warp then has no other to wait for.
+    fewest_warps, block = (1, _block(phase) // 2) if ragged else (FEWEST_WARPS, _block(phase))
     tiling = _Tiling([stage.axes if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
     if phase is kernel.main:
         in_order = (stage for stage in phase.stages if not stage.is_assignment)  # Those hold a contest instead.
         tiling.stepwise = {axis for stage in in_order for axis in stage.stepwise_axes}
+        tiling.stepwise |= {axis.row for axis in ragged if axis.row}
     for axis in kernel.short:
         tiling.grow(axis, axis.extent, math.inf)
     split: set[Axis] = set()
@@ -67,11 +72,11 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     loops = _tile_loops(tiling, kernel, phase, layouts, block, split)
 
     sizes = tiling.sizes
-    whole = {axis for axis in loops if axis not in split and (axis in phase.rows or sizes.get(axis, 1) >= axis.extent)}
+    whole = {axis for axis in loops if axis in phase.rows or sizes.get(axis, 1) >= axis.extent} - split - ragged
     tiles = {axis: TileAxis(sizes[axis], 1) for axis in (SLABS, *kernel.memory_order) if sizes.get(axis, 1) > 1}
-    chunk = _chunk(phase.rows, sizes, split)
+    chunk = _chunk(phase.rows, sizes, split, PROGRAMS * FEWEST_WARPS // fewest_warps)
     chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
-    warps = min(max(FEWEST_WARPS * tiling.largest() // block, FEWEST_WARPS), MOST_WARPS)
+    warps = min(max(fewest_warps * tiling.largest() // block, fewest_warps), MOST_WARPS)
     reach = max(*_reaches(kernel, layouts), *_working_space(kernel, sizes, chunk, chunks))
     index = NARROW_INDEX if reach < NARROW_LIMIT and (main is None or main.index == NARROW_INDEX) else WIDE_INDEX
     scatters = [(stage, stage.node.kind.combiner) for stage in phase.stages if isinstance(stage.node.kind, Scatter)]
@@ -117,7 +122,7 @@ class _Tiling:
 
     def __init__(self, spaces: Sequence[frozenset[Axis]]) -> None:
         self.sizes: dict[Axis, int] = {}
-        self.stepwise: Collection[Axis] = ()
+        self.stepwise: set[Axis] = set()
         self._spaces = spaces
 
     def largest(self) -> int:
@@ -141,6 +146,9 @@ def _tile_loops(
     loops = [axis for axis in reversed(kernel.memory_order) if axis in swept]
     if not loops:
         return loops
+    if any(axis.row for axis in loops):
+        _tile_ragged(tiling, loops, phase.rows, block)
+        return loops
     outermost = phase.rows[:1] or [item.axis for item in phase.body if isinstance(item, Sweep)]
     wanted = {axis: block if axis in outermost else axis.extent for axis in loops}
     fastest, rows = loops[0], [axis for axis in loops if axis in phase.rows]
@@ -162,10 +170,22 @@ def _tile_loops(
     return loops
 
 
-def _chunk(rows: Sequence[Axis], sizes: Mapping[Axis, int], split: set[Axis]) -> dict[Axis, int]:
+def _tile_ragged(tiling: _Tiling, loops: Sequence[Axis], rows: Sequence[Axis], block: int) -> None:
+    """Features come first, and edges fill the rest. No tile depends on how many edges there are."""
+    edges = [axis for axis in loops if axis.row]
+    for axis in edges:
+        tiling.grow(axis, EDGES_AT_ONCE, block)
+    for axis in loops:
+        if not axis.row:
+            tiling.grow(axis, axis.extent, block if axis in rows else HELD_BLOCKS * block)
+    for axis in edges:
+        tiling.grow(axis, WARP, block)
+
+
+def _chunk(rows: Sequence[Axis], sizes: Mapping[Axis, int], split: set[Axis], programs: int) -> dict[Axis, int]:
     """One tile, but along the axes of a split reduction, where longer chunks leave fewer partial results."""
     steps = {axis: -(-axis.extent // sizes[axis]) for axis in rows}
-    pieces = max(PROGRAMS // math.prod(steps[axis] for axis in rows if axis not in split), 1)
+    pieces = max(programs // math.prod(steps[axis] for axis in rows if axis not in split), 1)
     chunk = {axis: sizes[axis] for axis in rows}
     for axis in rows:
         if axis in split:
@@ -195,7 +215,8 @@ def _working_space(kernel: Kernel, sizes: Mapping[Axis, int], chunk: Mapping[Axi
     yield chunks
     for stage in kernel.stages:
         if stage.combiner and not isinstance(stage.node.kind, Scatter):
-            padded = math.prod(-(-axis.extent // sizes.get(axis, 1)) * sizes.get(axis, 1) for axis in stage.kept)
+            kept = stage.kept - {axis.row for axis in stage.kept}
+            padded = math.prod(-(-axis.extent // sizes.get(axis, 1)) * sizes.get(axis, 1) for axis in kept)
             slabs = math.prod(-(-axis.extent // chunk[axis]) for axis in chunk if axis in stage.along)
             totals = padded * slabs if isinstance(stage.node.kind, Reduce) else volume(stage.beside) * (slabs + 1)
             yield max(padded, totals) + (chunks + 1) * SCRATCH_ALIGNMENT

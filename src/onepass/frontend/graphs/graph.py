@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,9 @@ import numpy as np
 from onepass.frontend import foreign, reflection
 from onepass.frontend.places import is_cupy
 from onepass.frontend.proxy import handler_of
-from onepass.runtime import contents, cuda
-from onepass.runtime.contents import Array
+from onepass.runtime import cuda
+from onepass.runtime.contents import freeze
+from onepass.runtime.device import Array, module_of
 
 
 def _derived(compute: Callable[[Graph], Any]) -> Any:
@@ -48,7 +48,7 @@ class Graph:
             num_nodes = max(int(src.max()) + 1, int(dst.max()) + 1, 0) if len(src) else 0
         num_nodes = _vertex_counts(num_nodes)
         src, dst = _within(src, dst, num_nodes)
-        vars(self).update(src=_owned(src), dst=_owned(dst), num_nodes=num_nodes)
+        vars(self).update(src=freeze(src), dst=freeze(dst), num_nodes=num_nodes)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Graph:
@@ -93,11 +93,11 @@ class Graph:
 
     @_derived
     def in_degrees(self) -> Array:
-        return _owned(_histogram(self.dst, self.num_destinations))
+        return freeze(_histogram(self.dst, self.num_destinations))
 
     @_derived
     def out_degrees(self) -> Array:
-        return _owned(_histogram(self.src, self.num_sources))
+        return freeze(_histogram(self.src, self.num_sources))
 
     @_derived
     def reversed(self) -> Graph:
@@ -107,14 +107,14 @@ class Graph:
 
     def add_edges(self, src: Any, dst: Any) -> Graph:
         """A graph with these edges after the present ones."""
-        xp = _module(self.src)
+        xp = module_of(self.src)
         src, dst = map(xp.asarray, _within(*_edge_arrays(src, dst), self.num_nodes))
-        ends = _owned(xp.concatenate([self.src, src])), _owned(xp.concatenate([self.dst, dst]))
+        ends = freeze(xp.concatenate([self.src, src])), freeze(xp.concatenate([self.dst, dst]))
         return self._hand_down(_of_owned(*ends, self.num_nodes), operator.add, src, dst)
 
     def remove_edges(self, edges: Any) -> Graph:
         """A graph without the edges that have these numbers, or where this mask is true. The rest keep their order."""
-        xp, chosen = _module(self.src), _as_array(edges)
+        xp, chosen = module_of(self.src), _as_array(edges)
         if chosen.dtype != bool:
             chosen = _ids(chosen, "edges")
             _check_range(chosen, self.num_edges, "edges", "edges")
@@ -123,7 +123,7 @@ class Graph:
         kept = xp.ones(self.num_edges, bool)
         kept[xp.asarray(chosen)] = False
         removed = xp.flatnonzero(~kept)
-        new = _of_owned(_owned(self.src[kept]), _owned(self.dst[kept]), self.num_nodes)
+        new = _of_owned(freeze(self.src[kept]), freeze(self.dst[kept]), self.num_nodes)
         return self._hand_down(new, operator.sub, self.src[removed], self.dst[removed])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -136,7 +136,7 @@ class Graph:
         """Correct what is known of this graph by the edges that differ, in place of going through all the others."""
         for name, ids in (("out_degrees", src), ("in_degrees", dst)):
             if (degrees := vars(self).get(name)) is not None:
-                vars(new)[name] = _owned(change(degrees, _histogram(ids, len(degrees))))
+                vars(new)[name] = freeze(change(degrees, _histogram(ids, len(degrees))))
         return new
 
 
@@ -146,17 +146,8 @@ def _of_owned(src: Array, dst: Array, num_nodes: int | tuple[int, int]) -> Graph
     return graph
 
 
-def _module(array: Array) -> Any:
-    return sys.modules["cupy"] if is_cupy(array) else np
-
-
-def _owned(new: Array) -> Array:
-    """CuPy has no read-only arrays, so it cannot be frozen."""
-    return new if is_cupy(new) else contents.freeze(new)
-
-
 def _histogram(ids: Array, count: int) -> Array:
-    xp = _module(ids)
+    xp = module_of(ids)
     found: Array = xp.bincount(ids, minlength=count) if len(ids) else xp.zeros(count, np.int64)
     return found
 
