@@ -274,7 +274,7 @@ def test_an_error_in_the_data_is_not_remembered():
 
 
 def test_a_fault_in_the_compiler_surfaces_only_under_strict(monkeypatch):
-    monkeypatch.setattr("onepass.runtime.program.prepare", lambda graph: 1 / 0)
+    monkeypatch.setattr("onepass.runtime.program.prepare", lambda graph, device: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         onepass.jit(lambda x: x + 1, strict=True)(X)
     assert_same(onepass.jit(lambda x: x + 1)(X), X + 1)

@@ -109,7 +109,7 @@ def read_value(x: Lazy) -> Value:
     if value is None:
         compiled(x.dtype)
         raise Declined("an operand's strides are not whole elements")
-    active.get().numpy_bytes += x.nbytes
+    active.get().costs.numpy_bytes += x.nbytes
     if x.memory.dtype.kind != "c":
         return window.read(value) if window.lenses else value
     if window.part is None:
@@ -132,7 +132,7 @@ def write(x: Lazy, part: Value) -> None:
 def ensure_writeable(x: Lazy) -> None:
     if x.is_scalar or not x.window.writeable:
         raise ValueError("assignment destination is read-only")
-    active.get().ensure_writeable(x.memory)
+    active.get().ensure_writeable(x.memory, x.window)
 
 
 def realize(arrays: Sequence[Lazy]) -> list[Ref]:

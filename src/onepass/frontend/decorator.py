@@ -151,7 +151,7 @@ class Jitted(Wrapper):
                     shape, Contest(trace, outcome, self.function, settle) if trace.must_pay else tape.replay(outcome)
                 )
             if trace.place is ON_HOST:
-                account.traced(time.perf_counter() - start, trace.numpy_seconds, trace.library_seconds)
+                account.traced(time.perf_counter() - start, trace.costs.numpy_seconds, trace.costs.library_seconds)
             return outcome.value
         if self.strict and trace.fault:
             raise trace.fault

@@ -106,7 +106,7 @@ class Generator:
         if not is_traceable(output.value):
             abandon(f"{name} gives a {type(output.value).__name__}")
         trace.tape.expect_alike(output)
-        trace.library_bytes += output.value.nbytes
+        trace.costs.library_bytes += output.value.nbytes
         if trace.recorder:
             trace.recorder.called(name, "NumPy draws the random numbers", 0, output.value.nbytes, [output])
         memory = trace.adopt(output)
@@ -130,7 +130,7 @@ def _recorded(function: Callable[..., Any], first: list[Ref], args: tuple[Any, .
     refs = [_real(value, copy.deepcopy) for value in given]
     start = time.perf_counter()
     output = trace.tape.call(partial(_call, function, tuple(kwargs)), *first, *refs)
-    trace.library_seconds += time.perf_counter() - start
+    trace.costs.library_seconds += time.perf_counter() - start
     return output
 
 

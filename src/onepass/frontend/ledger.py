@@ -91,17 +91,17 @@ class Contest:
         self, trace: Trace, result: Ref, function: Callable[..., Any], settle: Callable[[Replay, Replay], None]
     ) -> None:
         """`settle` is given the contest and its winner."""
-        self._tape, self._layouts = trace.tape, trace.largest_arrays
+        self._tape, self._layouts, costs = trace.tape, trace.borrowed.largest, trace.costs
         self._replay, self._function, self._settle = trace.tape.replay(result), function, settle
         self._turn = 0
         self._best = {"R": math.inf, "P": math.inf}
-        self._bytes, self._operations = trace.numpy_bytes, trace.operations
-        arithmetic = trace.instructions * _LEAST_SECONDS_PER_INSTRUCTION
-        self._fixed_seconds = trace.library_seconds + trace.operations * _LEAST_SECONDS_PER_OPERATION + arithmetic
+        self._bytes, self._operations = costs.numpy_bytes, costs.operations
+        arithmetic = costs.instructions * _LEAST_SECONDS_PER_INSTRUCTION
+        self._fixed_seconds = costs.library_seconds + costs.operations * _LEAST_SECONDS_PER_OPERATION + arithmetic
         # No estimate knows where NumPy stops early or has a special loop. Fusion that saves most of the traffic is
         # safe from that, but not from a mask that leaves NumPy only a few elements to work on.
-        saves_most = trace.numpy_seconds > _CLEAR_RATIO * trace.own_seconds + trace.library_seconds
-        self._seems_clear = saves_most and trace.operations > 1 and not trace.has_selections
+        saves_most = costs.numpy_seconds > _CLEAR_RATIO * costs.own_seconds + costs.library_seconds
+        self._seems_clear = saves_most and costs.operations > 1 and not trace.has_selections
 
     @cached_property
     def _guards(self) -> Replay:

@@ -51,7 +51,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         return _as_constant(value)
     if not targets and not all(map(is_writeable, _arrays_in(value))):
         value = invoke(())  # Views must not inherit the read-only flag.
-    trace.library_seconds += time.perf_counter() - start
+    trace.costs.library_seconds += time.perf_counter() - start
 
     outputs = _Outputs(trace, list(zip(operands.values(), refs.values(), strict=True)))
     result = outputs.wrap(trace.tape.record(function, *arguments(refs), value))
@@ -62,7 +62,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         history.called(original, args, kwargs, result)
     read = sum(x.nbytes for x in operands.values())
     written = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
-    trace.library_bytes += read + written
+    trace.costs.library_bytes += read + written
     if trace.recorder:
         trace.recorder.called(trace.operation, reason, read, written, [*copies, *outputs.new])
     return result
@@ -112,8 +112,8 @@ def _make_private(trace: Trace, target: Lazy) -> Ref | None:
     old = weakref.ref(memory.value) if memory.value else lambda: None
     memory.value = None
     copy = trace.tape.call(_copy, array) if array is memory.origin or old() is not None else None
-    trace.copied_bytes += copy.value.nbytes if copy else 0
-    trace.hold(memory, copy or array)
+    trace.costs.copied_bytes += copy.value.nbytes if copy else 0
+    trace.storage.hold(memory, copy or array)
     return copy
 
 

@@ -1,13 +1,16 @@
 """Where to cut a long trace: at the start of a loop's step, so that one graph after another has the same plan."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 from onepass.frontend.errors import TracedGlobals
+from onepass.frontend.memory import Memory
 from onepass.ir.graph import ancestry
 from onepass.ir.nodes import Map, Node, View
 
@@ -82,6 +85,31 @@ class Loops:
                 place.append(self._positions[id(code)][frame.f_lasti // 2])
             frame = frame.f_back
         return (operation, *place) if place else ()  # x[i] += y reads and assigns at one source position.
+
+
+class Transients:
+    """Finds the places whose values a step leaves in a variable, for the next to replace unread."""
+
+    def __init__(self) -> None:
+        self._places: set[Hashable] = set()
+        self._births: dict[Hashable, weakref.ref[Memory]] = {}
+        self._on_probation: dict[Hashable, tuple[weakref.ref[Memory], weakref.ref[Node]]] = {}
+
+    def born(self, place: Hashable, memory: Memory) -> None:
+        self._births[place] = weakref.ref(memory)
+
+    @contextmanager
+    def among(self, live: Container[Memory]) -> Iterator[list[Memory]]:
+        """Around a cut. What it stores and nothing reads before the next cut is transient from then on."""
+        self._places.update(place for place, (memory, node) in self._on_probation.items() if not (memory() or node()))
+        born = {place: memory for place, birth in self._births.items() if (memory := birth()) and memory in live}
+        self._births.clear()
+        yield [born[place] for place in self._places.intersection(born)]
+        self._on_probation = {
+            place: (weakref.ref(memory), weakref.ref(memory.value))
+            for place, memory in born.items()
+            if memory.stored and memory.value
+        }
 
 
 @lru_cache(maxsize=256)

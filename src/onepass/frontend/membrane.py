@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from onepass.frontend import bytecode, effects, places, purity
-from onepass.frontend.array import whole
+from onepass.frontend.array import Lazy, whole
 from onepass.frontend.lazy.handle import LazyArray, view
 from onepass.frontend.memory import is_traceable
 from onepass.frontend.namespaces import Cell, Globals
@@ -110,8 +110,7 @@ class Membrane:
             return self._enter_array(ref, name)
         self._require_type(ref)
         if kind is LazyArray:
-            self._entered[id(value)] = ref, self.enter(tape.read("{}({})", view(value), tape.constant(view), ref), name)
-            return self._entered[id(value)][1]
+            return self._enter_lazy(ref, name)
         return self._enter_container(ref, name) if kind is list or kind is dict else self._proxy(ref, name)
 
     def enter_constant(self, value: Any) -> Any:
@@ -210,6 +209,14 @@ class Membrane:
         if self.trace.recorder:
             self.trace.recorder.names[ref.name] = name
         return array
+
+    def _enter_lazy(self, ref: Ref, name: str) -> Any:
+        inside = self.enter(self.tape.read("{}({})", view(ref.value), self.tape.constant(view), ref), name)
+        if type(inside) is Lazy:
+            reason = f"it writes to the lazy array {name}, which is not itself an argument"
+            self.trace.borrowed.forbid_writes(inside.memory, reason)
+        self._entered[id(ref.value)] = ref, inside
+        return inside
 
     def _enter_container(self, ref: Ref, name: str) -> Any:
         copy = type(ref.value)()

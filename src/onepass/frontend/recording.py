@@ -80,6 +80,10 @@ class Recorder:
     def stored(self, array: Ref, value: Node) -> None:
         self._temporary(array, self._origins.get(value) or Origin("array", user_line() or self._definition))
 
+    def returned(self, arrays: Sequence[Ref]) -> None:
+        for array in arrays:
+            self.temporaries.pop(array.name, None)
+
     def called(self, name: str, reason: str, read: int, written: int, outputs: Sequence[Ref]) -> None:
         where = user_line() or self._definition
         self.steps.append(LibraryCall(name, where, reason, read, written))

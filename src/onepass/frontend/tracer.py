@@ -31,8 +31,6 @@ class Failure(NamedTuple):
     """Whether an exception ended the trace. The plain function will probably raise one too."""
     error: Exception | None = None
     """What to raise in place of running the plain function."""
-    cause: Exception | None = None
-    """The exception that ended the trace."""
 
 
 def run(
@@ -59,10 +57,11 @@ def run(
             raise
         if trace.fallback:
             return Failure(trace.fallback, False, trace.error)
+        trace.raised(error)
         reason = f"tracing it raises {type(error).__name__}: {error}"
         if isinstance(error, CheckFailed):
             reason = "an index or an exponent is out of range, a table is out of order, or a count is wrong"
-        return Failure(Fallback(reason, raising_line(error) or trace.definition), True, trace.error, error)
+        return Failure(Fallback(reason, raising_line(error) or trace.definition), True, trace.error)
     finally:
         if not trace.committed:
             tape.undo()
@@ -94,7 +93,10 @@ def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reco
         raise trace.error
     if isinstance(outcome, Failure):
         return Recording([], 0, 0, outcome.fallback)
-    temporary_bytes, numpy_bytes = sum(recorder.temporaries.values()), trace.numpy_bytes + trace.library_bytes
+    temporary_bytes, numpy_bytes = (
+        sum(recorder.temporaries.values()),
+        trace.costs.numpy_bytes + trace.costs.library_bytes,
+    )
     return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, tuple(recorder.refusals), trace.place.device)
 
 

@@ -19,6 +19,7 @@ from onepass.ir.nodes import Node, Shape
 
 Order: TypeAlias = tuple[int, ...]
 """Dimensions, from the slowest in memory to the fastest."""
+Region: TypeAlias = tuple[range, ...]
 ViewCall: TypeAlias = tuple[Callable[..., Any], Any]
 """A step toward a real view: a function of an array and this one argument."""
 
@@ -26,7 +27,7 @@ ViewCall: TypeAlias = tuple[Callable[..., Any], Any]
 class Slicing(NamedTuple):
     """Any mix of basic indexing, transposing and broadcasting."""
 
-    region: tuple[range, ...]
+    region: Region
     """The part of each of the parent's dimensions that is seen."""
     sources: tuple[int | None, ...]
     """For each dimension of the view, the parent's dimension, or None if it is new."""
@@ -103,6 +104,11 @@ class Window(NamedTuple):
     writeable: bool = True
     part: int | None = None
     """0 if it sees only the real parts of complex memory, and 1 if only the imaginary ones."""
+
+    @property
+    def region(self) -> Region | None:
+        """The part of the memory that it may see. None is all of it."""
+        return first.region if self.lenses and isinstance(first := self.lenses[0], Slicing) else None
 
     def read(self, whole: Node) -> Node:
         for lens in self.lenses:
@@ -208,7 +214,7 @@ class Window(NamedTuple):
     def _sliced(
         self,
         earlier: tuple[Lens, ...],
-        region: tuple[range, ...],
+        region: Region,
         dimensions: Sequence[tuple[int | None, int, int]],
     ) -> Window:
         sources, shape, strides = zip(*dimensions, strict=True) if dimensions else ((), (), ())

@@ -17,7 +17,7 @@ def unaliased(value: Node) -> Node:
 
 def array_of(value: Node, order: Order | None = None, is_scalar: bool = False) -> Lazy:
     """A new array. If the value is a stored one, they share its real array until one of them is written."""
-    array = active.get().array_behind(unaliased(value))
+    array = active.get().storage.arrays.get(unaliased(value))
     if array is None or array.value.dtype != value.dtype:
         return fresh(value, order or c_order(len(value.shape)), is_scalar)
     memory = Memory.like(array.value)

@@ -22,21 +22,24 @@ class Resumable(Trace):
         self.tape.spoil()
         self.continuation: Callable[[Any], Any] | None = None
         """A function of lazy arrays, which the call has left behind."""
+        self.cause: Exception | None = None
+        """The exception that ended the trace."""
         self._lock = threading.Lock()
+
+    def raised(self, error: Exception) -> None:
+        self.cause = error
 
     def finish(self, results: Iterable[Memory]) -> None:
         """The caller may write to its own arrays and to the results, so the continuation reads copies of them."""
         results = list(results)
-        reachable = {id(memory.origin or memory.stored) for memory in [*self._outside, *results]}
-        shared = {node: x for node, x in self._arrays.items() if id(x) in reachable and self.continuation}
+        reachable = {*map(id, self.borrowed.arrays), *(id(memory.stored) for memory in results)}
+        shared = {node: x for node, x in self.storage.arrays.items() if id(x) in reachable and self.continuation}
         copies = {
             node: self.tape.call(partial(_copy_with_strides, self.place.module), array)
             for node, array in shared.items()
         }
         super().finish(results)
-        self._arrays.update(copies)
-        self._checks.clear()
-        self._targets.clear()
+        self.storage.arrays.update(copies)
 
     def resume(self, cotangent: Any, /) -> Any:
         """The cotangents of the primals, as a tuple, for this one of the result."""

@@ -84,11 +84,11 @@ def _completed(call: functools.partial[Any], args: tuple[Any, ...], kwargs: dict
         if not tracer.may_have_assumed_wrongly(trace, outcome):
             break
     assert isinstance(outcome, tracer.Failure)
-    if error := trace.fault or outcome.error or (isinstance(outcome.cause, TraceError | Misuse) and outcome.cause):
+    if error := trace.fault or outcome.error or (isinstance(trace.cause, TraceError | Misuse) and trace.cause):
         raise error
-    if outcome.cause:  # If the function itself is at fault, NumPy's own error says it best.
+    if trace.cause:  # If the function itself is at fault, NumPy's own error says it best.
         call.args[0](*rebuilt(args, [x.copy() if type(x) is np.ndarray else x for _, x in leaves(args)]), **kwargs)
-    raise TraceError(outcome.fallback.reason, outcome.fallback.where) from outcome.cause
+    raise TraceError(outcome.fallback.reason, outcome.fallback.where) from trace.cause
 
 
 def _made_in_trace(

@@ -55,13 +55,13 @@ class Stream(Trace):
 
     def begin(self, operation: str) -> None:
         self.operation = operation
-        self.operations += 1
-        if self._stored_bytes > MOST_PINNED_BYTES // 2:
+        self.costs.operations += 1
+        if self.storage.new_bytes > MOST_PINNED_BYTES // 2:
             self._release_pinned()
-        if self.operations >= self._review_at:
+        if self.costs.operations >= self._review_at:
             # A loop is cut at the same point of its body each time, so that its pieces are the same kernel.
             site = _user_site()
-            if site == self._review_site or self.operations >= self._review_at + _LONGEST_LOOP_BODY:
+            if site == self._review_site or self.costs.operations >= self._review_at + _LONGEST_LOOP_BODY:
                 self._review_site = site
                 self._cut_chains()
             elif self._review_site is None:
@@ -71,16 +71,16 @@ class Stream(Trace):
         """Settled at once, since the error belongs to this operation, whether or not its result is ever read."""
         outcome = self.allocate(failure, ())
         # The rule that is under way may hold any input, so none may be updated in place.
-        self.store([outcome], [memory for memory, value in self._live().items() if type(value.kind) is Splice])
+        splices = [node for node in ancestry([failure]) if type(node.kind) is Splice]
+        self.store([outcome], self.storage.with_values(splices))
         assert outcome.stored
         if outcome.stored.value:
             raise CheckFailed
 
     def hand_over(self, copies: Sequence[Memory]) -> list[NDArray[Any]]:
         """Evaluate pending memories that have no other use, and give their arrays away."""
-        values = {copy.value for copy in copies}
         # The originals come last, so that pending values go on from their arrays and not from the copies'.
-        self.store([*copies, *(memory for memory, value in self._live().items() if value in values)])
+        self.store([*copies, *self.storage.with_values([copy.value for copy in copies if copy.value])])
         arrays = []
         for copy in copies:
             assert copy.stored and copy.value
@@ -92,30 +92,29 @@ class Stream(Trace):
         """Evaluate whatever a write to these arrays would change."""
 
         def is_written(node: Node) -> bool:
-            return type(node.kind) is Input and any(np.may_share_memory(self._arrays[node].value, a) for a in arrays)
+            read = self.storage.arrays[node].value if type(node.kind) is Input else None
+            return read is not None and any(np.may_share_memory(read, array) for array in arrays)
 
         if arrays:
-            self.store(self._readers(is_written))
+            self.store(self.storage.readers(is_written))
 
     def _cut_chains(self) -> None:
         """Evaluate the long chains, with what branches off them: a loop's history would repeat all its work."""
-        values = self._live().values()
+        values = self.storage.live().values()
         depths: dict[Node, int] = {}
         for node in ancestry(values):
             depths[node] = 1 + max([depths[operand] for operand in node.inputs], default=0)
         # A review takes time for each pending node, so many of those must make reviews rarer.
-        self._review_at = self.operations + max(_REVIEW_INTERVAL, len(depths) // 16)
+        self._review_at = self.costs.operations + max(_REVIEW_INTERVAL, len(depths) // 16)
         if long := [value for value in values if depths[value] > LONGEST_CHAIN]:
             links = {node for node in ancestry(long) if node.inputs}
-            self.store(self._readers(links.__contains__, max(value.nbytes for value in long)))
+            self.store(self.storage.readers(links.__contains__, max(value.nbytes for value in long)))
 
     def _release_pinned(self) -> None:
-        self._stored_bytes = 0
-        inputs = [node for node in ancestry(self._live().values()) if type(node.kind) is Input]
-        pinned = {node for node in inputs if (memory := self._holders[node]()) is None or memory.value is not node}
+        pinned = self.storage.pinned()
         size = sum(node.nbytes for node in pinned)
         if len(pinned) > MOST_PINNED_ARRAYS and size > MOST_PINNED_BYTES:
-            self.store(self._readers(pinned.__contains__, size))
+            self.store(self.storage.readers(pinned.__contains__, size))
 
 
 def _user_site() -> object:

@@ -175,9 +175,9 @@ def _update(x: Lazy, items: Sequence[Any], part: Node, combiner: Combiner, kept:
 def _commit(x: Lazy, count: int, scatter: Callable[[Node], Node]) -> None:
     ensure_writeable(x)
     trace = active.get()
-    numpy_bytes = trace.numpy_bytes
+    numpy_bytes = trace.costs.numpy_bytes
     write(x, scatter(read(x)))
-    trace.numpy_bytes = numpy_bytes + 2 * count * x.itemsize  # NumPy touches only the places.
+    trace.costs.numpy_bytes = numpy_bytes + 2 * count * x.itemsize  # NumPy touches only the places.
     count_scalar_loop(count, _NUMPY_INSTRUCTIONS)
     trace.settle_patch(x.memory, only_in_place=True)
 

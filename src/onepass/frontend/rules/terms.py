@@ -64,7 +64,7 @@ def assume_none(failures: Node) -> bool:
 
 def count_scalar_loop(elements: int, instructions: int) -> None:
     """For the estimate of NumPy's time, where it does not use vector instructions."""
-    active.get().instructions += elements * instructions
+    active.get().costs.instructions += elements * instructions
 
 
 class Term(NDArrayOperatorsMixin):
@@ -84,7 +84,7 @@ def term(name: str, *operands: Any) -> Any:
     """Any row of the operator table, on terms and numbers."""
     dtype = next(x.node.dtype for x in reversed(operands) if type(x) is Term)
     node = apply(name, *[x.node if type(x) is Term else build.literal(x, dtype) for x in operands])
-    active.get().instructions += node.size * OPERATORS[name].cost * _SCALAR_CODE
+    active.get().costs.instructions += node.size * OPERATORS[name].cost * _SCALAR_CODE
     return Term(node)
 
 
