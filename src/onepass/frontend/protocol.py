@@ -24,6 +24,7 @@ from onepass.frontend.rules import (
     reductions,
     scans,
     scatters,
+    segments,
     shaping,
     statistics,
 )
@@ -78,7 +79,7 @@ _UFUNC_METHODS = {
     "outer": elementwise.outer_rule_for,
     "accumulate": scans.rule_for,
     "at": scatters.at_rule_for,
-    "reduceat": scatters.reduceat_rule_for,
+    "reduceat": segments.reduceat_rule_for,
 }
 _METHODS = """all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy cumprod cumsum
     diagonal dot fill flatten max mean min nonzero partition prod put ravel repeat reshape round searchsorted sort

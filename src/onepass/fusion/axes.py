@@ -106,7 +106,7 @@ def matching(addresses: Sequence[tuple[Index, Index]], may_reverse: bool) -> Cha
         for sign in (1, -1) if may_reverse and number == 0 else (1,):
             for mine, other in _equal_strides(ours, theirs * sign):
                 is_free = mine not in matches and other not in axes_in(matches.values())
-                if not is_free or (mine.extent, mine.offsets) != (other.extent, other.offsets):
+                if not is_free or (mine.extent, mine.bounds) != (other.extent, other.bounds):
                     continue
                 if sign == -1:
                     matches[mine] = Index.of(other) * -1 + (other.extent - 1)

@@ -91,8 +91,9 @@ class Element(NamedTuple):
 
 def ragged_bounds(axis: Axis) -> tuple[Element, Element]:
     """Where the current row's piece starts and stops."""
-    assert axis.row and isinstance(axis.offsets, Node)
-    return Element(axis.offsets, (Index.of(axis.row),)), Element(axis.offsets, (Index.of(axis.row) + 1,))
+    assert axis.row
+    row, are_offsets = Index.of(axis.row), len(axis.bounds) == 1
+    return Element(axis.bounds[0], (row,)), Element(axis.bounds[-1], (row + int(are_offsets),))
 
 
 def parameters_for(element: Element) -> int:

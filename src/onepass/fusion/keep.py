@@ -13,7 +13,7 @@ from onepass.fusion.element import Element, parameters_for, ragged_bounds
 from onepass.fusion.kinds import combined_dimensions, initial_bins, needs_no_memory, step_cost, takes_parameters, viewed
 from onepass.fusion.stage import Stage
 from onepass.fusion.updates import Commit
-from onepass.ir.build import scatter_parts
+from onepass.ir.build import count_pieces, ragged_parts, scatter_parts
 from onepass.ir.graph import ancestry
 from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, is_intricate, ragged_axis, volume
 from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
@@ -91,25 +91,28 @@ class _Splitter:
         self._decided, self._context = decided, context
         self._costs, self._after_reduction = _costs_from_memory(order)
         self._uses: dict[Node, dict[tuple[_Draft, Element], None]] = defaultdict(dict)
-        self._bins: set[Node] = set()
+        self._pinned: set[Node] = set()
+        """Values that a stage reads other than as operands: the bins of scatters, and the bounds of pieces."""
 
     def visit(self, node: Node) -> None:
         uses = self._uses[node]
-        ragged = next(filter(None, (ragged_axis(element.position) for _, element in uses)), None)
+        # Starts and stops may skip elements that others need. Offsets walk a grouping's own copy of a value.
+        walks = (ragged_axis(element.position) for _, element in uses)
+        ragged = next((axis for axis in walks if axis and len(axis.bounds) == 1), None)
         is_read = False
         if self._is_kept(node, uses, is_per_edge=ragged is not None):
-            is_read = bool(uses) or node in self._bins
+            is_read = bool(uses) or node in self._pinned
             for draft, element in self._uses.pop(node):
                 draft.reads.append(element)
         if node in self._context.wanted or (is_read and not isinstance(node.kind, Input)):
             self.drafts.append(own := _start(node, ragged, self._context))
-            self._bins.update(initial_bins(node))
+            self._pinned.update(initial_bins(node), ragged_parts(node)[1])
             self._want(own, own.operands)  # A map's own stage wants the node itself, as its last step.
         for draft, element in self._uses.pop(node, ()):
             self._add_step(draft, element)
 
     def _is_kept(self, node: Node, uses: Uses, is_per_edge: bool) -> bool:
-        if _is_always_kept(node) or self._decided.get(node) or node in self._bins:
+        if _is_always_kept(node) or self._decided.get(node) or node in self._pinned:
             return True
         if needs_no_memory(node) or not uses:
             return False
@@ -148,14 +151,12 @@ def _is_always_kept(node: Node) -> bool:
 
 def _start(node: Node, used_along: Axis | None, context: Context) -> _Draft:
     """`used_along` is a ragged axis that walks this value. Its own stage is then ragged too."""
-    operands = (node,) if combined_dimensions(node) is None else node.inputs
-    offsets = used_along.offsets if used_along else None
-    if isinstance(node.kind, Reduce) and node.kind.is_ragged:
-        operands, offsets = node.inputs[:-1], node.inputs[-1]
-    row = context.new_axis(offsets.size - 1) if isinstance(offsets, Node) else None
+    operands, bounds = ((node,), ()) if combined_dimensions(node) is None else ragged_parts(node)
+    bounds = bounds or (used_along.bounds if used_along else ())
+    row = context.new_axis(count_pieces(bounds)) if bounds else None
     axes = [context.new_axis(extent) for extent in operands[0].shape]
     if row:
-        axes[0] = axes[0]._replace(row=row, offsets=offsets)
+        axes[0] = axes[0]._replace(row=row, bounds=bounds)
     kept = position = tuple(map(Index.of, axes))
     match node.kind:
         case Reduce(is_ragged=True) if row:
@@ -168,8 +169,8 @@ def _start(node: Node, used_along: Axis | None, context: Context) -> _Draft:
             kept = (*position[:dimension], *[ZERO] * len(indices), *position[dimension + 1 :])
         case Filter():
             kept = (ZERO,)
-    bounds = list(ragged_bounds(axes[0])) if row else []
-    return _Draft(Element(node, kept), tuple(Element(x, position) for x in operands), reads=bounds)
+    reads = list(ragged_bounds(axes[0])) if row else []
+    return _Draft(Element(node, kept), tuple(Element(x, position) for x in operands), reads=reads)
 
 
 def _arrays(nodes: Iterable[Node]) -> set[Node]:

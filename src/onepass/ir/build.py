@@ -129,9 +129,19 @@ def reduce(combiner: Combiner, operands: Sequence[Node], dimensions: Sequence[in
     return Node(Reduce(combiner, tuple(sorted(dimensions)), field), tuple(operands), operands[field].dtype, shape)
 
 
-def reduce_pieces(combiner: Combiner, operands: Sequence[Node], offsets: Node, field: int = 0) -> Node:
-    shape = (offsets.size - 1, *operands[0].shape[1:])
-    return Node(Reduce(combiner, (0,), field, is_ragged=True), (*operands, offsets), operands[field].dtype, shape)
+def reduce_pieces(combiner: Combiner, operands: Sequence[Node], bounds: Sequence[Node], field: int = 0) -> Node:
+    shape = (count_pieces(bounds), *operands[0].shape[1:])
+    return Node(Reduce(combiner, (0,), field, is_ragged=True), (*operands, *bounds), operands[field].dtype, shape)
+
+
+def count_pieces(bounds: Sequence[Node]) -> int:
+    return bounds[0].size - (len(bounds) == 1)
+
+
+def ragged_parts(node: Node) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    """(operands, bounds). Only a ragged reduction has bounds."""
+    fields = len(node.kind.combiner.identity) if isinstance(node.kind, Reduce) else len(node.inputs)
+    return node.inputs[:fields], node.inputs[fields:]
 
 
 def owner(offsets: Node, extent: int) -> Node:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from onepass.ir.memo import cached_property
 
@@ -18,13 +18,13 @@ from onepass.ir.memo import cached_property
 class Axis(NamedTuple):
     """A variable that takes each value in range(extent).
 
-    A ragged one does so a piece at a time: range(offsets[row], offsets[row + 1]), for each value of another axis.
+    A ragged one does so a piece at a time: one for each value of another axis, between a ragged reduction's bounds.
     """
 
     number: int
     extent: int
     row: Axis | None = None
-    offsets: Hashable = None
+    bounds: tuple[Any, ...] = ()
 
     def __str__(self) -> str:
         return f"i{self.number}"

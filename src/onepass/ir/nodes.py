@@ -143,8 +143,10 @@ class Combiner:
 class Reduce:
     """One field of the tuple that is left when the inputs are combined along `dimensions`, which are dropped.
 
-    Elements are combined in row-major order, unless the combiner commutes. A ragged reduction has one more input,
-    of rising offsets. It combines each piece that they cut the first dimension into, and has a row for each.
+    Elements are combined in row-major order, unless the combiner commutes. A ragged reduction commutes, and has a row
+    for each of some pieces of the first dimension. Its last inputs are their bounds: one vector of offsets that cuts
+    the dimension up, or a vector of starts and one of stops. Pieces that are not empty rise and do not overlap. Bounds
+    that break this give arbitrary values, but are clamped to the dimension.
     """
 
     combiner: Combiner

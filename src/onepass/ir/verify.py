@@ -82,6 +82,16 @@ def _node_faults(node: Node) -> Iterator[str]:
             if any(index.dtype != "int64" for index in indices):
                 yield "unfit dtype for an index"
             yield from _mismatch(node, build.gather(source, *indices))
+        case Reduce(combiner, dimensions, field, is_ragged=True), [_, _, *_]:
+            operands, bounds = build.ragged_parts(node)
+            if combiner.law is not Law.COMMUTATIVE or dimensions != (0,):
+                yield "must commute, and run along the first dimension"
+            if len(bounds) not in (1, 2) or any(x.dtype.kind != "i" or x.shape != (bounds[0].size,) for x in bounds):
+                yield "unfit bounds"
+            yield from _combining_faults(combiner, operands, dimensions)
+            if min(node.shape[0], operands[0].shape[0]) < 2:
+                yield "needs several pieces, and several elements"
+            yield from _mismatch(node, build.reduce_pieces(combiner, operands, bounds, field))
         case Reduce(combiner, dimensions, field), [_, *_]:
             if combiner.law is Law.SEQUENTIAL:
                 yield f"{combiner.name} is not associative"

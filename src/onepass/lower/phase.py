@@ -109,7 +109,7 @@ class PhaseWriter:
     def _ragged_range(self, axis: Axis) -> tuple[Tile, Tile] | None:
         if not axis.row:
             return None
-        start, stop = (self.writer.cast(self._read(bound), self.writer.index) for bound in ragged_bounds(axis))
+        start, stop = (self.space.clamped(self._read(bound), axis.extent, axis) for bound in ragged_bounds(axis))
         return start, stop
 
     def _streamed_row(self, sweep: Sweep) -> tuple[Index, DType] | None:

@@ -92,6 +92,12 @@ class Space:
     def value(self, index: Index) -> Tile:
         return self._sum(index, index, self._atom)
 
+    def clamped(self, found: Tile, greatest: int, owner: Hashable) -> Tile:
+        """A number from the data, as an index that is safe to use."""
+        writer = self._writer
+        least, last = writer.constant(0, found.dtype), writer.cast(self.size(greatest, owner), found.dtype)
+        return writer.cast(writer.apply("minimum", writer.apply("maximum", found, least), last), writer.index)
+
     def test(self, within: Within) -> Tile:
         writer, index = self._writer, within.index
         extent = self.size(within.extent, within)
@@ -169,10 +175,7 @@ class Space:
             case Axis():
                 return self._index[atom]
             case Lookup():
-                found = self._lookup(atom)
-                last = writer.cast(self.size(atom.extent - 1, atom), found.dtype)
-                clamped = writer.apply("minimum", writer.apply("maximum", found, writer.constant(0, found.dtype)), last)
-                return writer.cast(clamped, writer.index)
+                return self.clamped(self._lookup(atom), atom.extent - 1, atom)
             case Quotient(dividend, 2 | 4 as divisor):
                 return writer.apply("right_shift", self.value(dividend), writer.constant(divisor // 2))
             case Quotient(dividend, divisor):

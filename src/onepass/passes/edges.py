@@ -220,4 +220,4 @@ def narrowed(index: Node) -> Node:
 
 
 def _reduced(combiner: Combiner, operands: list[Node], offsets: Node) -> list[Node]:
-    return [build.reduce_pieces(combiner, operands, offsets, field) for field in range(len(operands))]
+    return [build.reduce_pieces(combiner, operands, [offsets], field) for field in range(len(operands))]

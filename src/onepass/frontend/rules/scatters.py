@@ -10,18 +10,15 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.typing import NDArray
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, ensure_writeable, fresh, read, write
+from onepass.frontend.array import Lazy, ensure_writeable, read, write
 from onepass.frontend.dispatch import Rule, rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, assigned, node_of, operand, traced
 from onepass.frontend.rules.indexing import in_range, items_of, spelled_out
-from onepass.frontend.rules.reductions import accumulator
 from onepass.frontend.rules.scans import combiner_for
 from onepass.frontend.rules.shaping import EVERYTHING
-from onepass.frontend.rules.terms import DOUBLE, INT32, INT64, SINGLE, Term, apply, assume_none, count_scalar_loop
+from onepass.frontend.rules.terms import INT64, apply, count_scalar_loop
 from onepass.frontend.trace import active
 from onepass.frontend.values import real_only
 from onepass.frontend.windows import integer
@@ -86,39 +83,6 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
         raise Declined("the indices or values are larger than the array along another axis")
     place, combiner = in_range(read(index), x.shape[dimension]), combiners.assignment(part.dtype)
     _commit(x, math.prod(shape), lambda bins: build.scatter(combiner, [bins], [place], [part], dimension))
-
-
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Lazy:
-    x, index = traced(array), as_array(indices)
-    if not x.shape or index.ndim != 1 or index.dtype.kind not in "iu" or not np.can_cast(index.dtype, INT64):
-        raise Declined("these indices are not compiled")
-    dimension = normalize_axis_index(integer(axis), x.ndim)
-    result = accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype))
-    # NumPy sums each segment pairwise, with less error than a sum in order has in the same dtype.
-    wide = DOUBLE if ufunc is np.add and result == SINGLE else result
-    combiner, extent, count = combiner_for(ufunc, wide), x.shape[dimension], index.size
-    terms, starts = build.cast(node_of(x, result), wide), Term(node_of(index, INT64))
-    end = build.broadcast(build.const(np.int64(extent)), (1,))
-    stops = Term(build.select(build.concatenate([starts.node, end], 0), [range(1, count + 1)]))
-    in_order = assume_none(((starts < 0) | (starts > stops) | (starts >= Term(end))).node)
-    if not in_order:
-        raise Declined("the indices do not increase")
-
-    def along(vector: Node) -> Node:
-        return build.reshape(vector, (vector.size, *[1] * (x.ndim - dimension - 1)))
-
-    shape = (*x.shape[:dimension], count, *x.shape[dimension + 1 :])
-    bins = build.broadcast(combiner.identity[0], shape)
-    totals = build.scatter(combiner, [bins], [along(_segments(starts.node, extent))], [terms], dimension)
-    order = [dimension, *(d for d in range(x.ndim) if d != dimension)]
-    firsts = build.transpose(build.gather(build.transpose(terms, order), starts.node), np.argsort(order).tolist())
-    value = build.cast(apply("where", along((starts == stops).node), firsts, totals), result)
-    return fresh(value, layouts.ask(_reduceat, [x.window], dimension, min(count, 2)))
-
-
-@lru_cache(maxsize=512)
-def reduceat_rule_for(ufunc: np.ufunc) -> Rule:
-    return partial(reduceat, ufunc)
 
 
 def positions(indices: Sequence[Node], extents: Shape, kept: Node | None = None) -> tuple[list[Node], Shape]:
@@ -213,17 +177,3 @@ def _can_narrow(name: str, given: DType, dtype: DType, value: Any) -> bool:
         return False
     fits = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
     return fits or name in ("add", "multiply") or name.startswith("bitwise")
-
-
-def _segments(starts: Node, extent: int) -> Node:
-    """For each position, the last of the segments that start at or before it, or -1."""
-    dtype = INT32 if starts.size < 2**31 else INT64
-    unmarked = build.broadcast(build.literal(-1, dtype), (extent,))
-    marks = build.scatter(
-        combiners.assignment(dtype), [unmarked], [starts], [build.cast(build.iota(starts.size), dtype)]
-    )
-    return build.cast(build.scan(combiners.of_ufunc("maximum", dtype), [marks], 0), INT64)
-
-
-def _reduceat(operands: list[NDArray[Any]], dimension: int, count: int) -> Any:
-    return np.add.reduceat(operands[0], [0] * count, dimension)

@@ -7,7 +7,17 @@ from typing import TypeAlias
 from onepass.ir import build, combiners
 from onepass.ir.index import ZERO, every_position
 from onepass.ir.nodes import Combiner, Law, Node, Reduce, Scan
-from onepass.passes.derivatives.algebra import apply, filled, is_inexact, operator_of, region, summed, total, wide
+from onepass.passes.derivatives.algebra import (
+    along,
+    apply,
+    filled,
+    is_inexact,
+    operator_of,
+    region,
+    summed,
+    total,
+    wide,
+)
 from onepass.passes.derivatives.views import transposed_view
 
 PullBack: TypeAlias = Callable[[Sequence[tuple[Node, Node]], Sequence[Node]], Sequence[Node | None]]
@@ -37,6 +47,22 @@ def of_reduce(node: Node, g: Node, pull_back: PullBack) -> Sequence[Node | None]
     totals = build.scan(combiner, rows, len(kept), node.kind.field)
     at_end = transposed_view(g, (*every_position(node.shape), ZERO + (shape[-1] - 1)), shape)
     return pull_back([(totals, at_end)], fields)
+
+
+def of_pieces(node: Node, g: Node, pull_back: PullBack) -> Sequence[Node | None]:
+    """A ragged reduction is a scatter of each element to its piece. Only groupings have offsets, and come later."""
+    assert isinstance(node.kind, Reduce)
+    combiner, (operands, (starts, stops)) = node.kind.combiner, build.ragged_parts(node)
+    extent, dtype = operands[0].shape[0], starts.dtype
+    places = apply("where", apply("less", starts, stops), starts, -1)
+    marks = build.scatter(
+        combiners.assignment(dtype), [filled(-1, dtype, (extent,))], [places], [build.iota(starts.size)]
+    )
+    latest = build.scan(combiners.of_ufunc("maximum", dtype), [marks], 0)
+    pieces = apply("where", apply("less", build.iota(extent), build.gather(stops, latest)), latest, -1)
+    fields, bins = [build.alias(x) for x in operands], [build.broadcast(x, node.shape) for x in combiner.identity]
+    totals = build.scatter(combiner, bins, [along(pieces, 0, len(node.shape))], fields, 0, node.kind.field)
+    return [*pull_back([(totals, g)], fields), None, None]
 
 
 def of_scan(node: Node, g: Node, pull_back: PullBack) -> Sequence[Node | None]:

@@ -87,6 +87,8 @@ def _of_node(node: Node, cotangent: Cotangent, is_checked: Test) -> Sequence[Cot
             parts = [build.splice(g, region, filled(0, g.dtype, node.inputs[1].shape)), build.select(g, region)]
         case Gather():
             parts = [indexed.of_gather(node, g), *[None] * (len(node.inputs) - 1)]
+        case Reduce(is_ragged=True):
+            parts += combining.of_pieces(node, g, _pull_back_to)
         case Reduce():
             parts += combining.of_reduce(node, g, _pull_back_to)
         case Scan():
