@@ -73,13 +73,15 @@ class Arguments:
             self.add(name, recipe)
 
     def add(self, name, recipe):
-        self._rng = np.random.default_rng([self.seed, self.call, zlib.crc32(name.encode())])
+        self._rng = lambda call: np.random.default_rng([self.seed, call, zlib.crc32(name.encode())])
         scope = {"np": np, "array": self.array, "scalar": self.scalar, "call": self.call}
         self.values[name] = eval(recipe, scope, self.values)
         return self.values[name]
 
-    def array(self, shape, dtype, values="whole", *, order=None, steps=None, unaligned=False, readonly=False):
-        """`order` lists the dimensions from slowest to fastest. The first and last bytes of its span are its own."""
+    def array(
+        self, shape, dtype, values="whole", *, order=None, steps=None, unaligned=False, readonly=False, steady=False
+    ):
+        """`order` lists the dimensions from slowest to fastest. A `steady` array has the same values in every call."""
         dtype, steps, strides = np.dtype(dtype), steps or [1] * len(shape), [0] * len(shape)
         stride = dtype.itemsize
         for d in reversed(order or range(len(shape))):
@@ -88,7 +90,7 @@ class Arguments:
         reaches = [step * (extent - 1) for step, extent in zip(strides, shape, strict=True)] if all(shape) else []
         memory, margins = fenced(sum(map(abs, reaches)) + dtype.itemsize, self.call % 2 == 0, gap=int(unaligned))
         span = memory.view(dtype)
-        span[:] = draw(self._rng, span.size, dtype.newbyteorder("="), values)
+        span[:] = draw(self._rng(0 if steady else self.call), span.size, dtype.newbyteorder("="), values)
         self.spans.append(span)
         self.margins += margins
         array = np.ndarray(shape, dtype, memory, -sum(reach for reach in reaches if reach < 0), strides)
@@ -97,7 +99,7 @@ class Arguments:
 
     def scalar(self, kind, values="whole"):
         """`kind` is one of Python's types of number, or a dtype."""
-        [value] = draw(self._rng, 1, np.dtype(kind), values)
+        [value] = draw(self._rng(self.call), 1, np.dtype(kind), values)
         return value.item() if isinstance(kind, type) else value
 
     def arrays(self):

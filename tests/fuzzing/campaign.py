@@ -59,9 +59,9 @@ class Sandbox:
         body = f'    source = """\n{source}\n"""\n    check(source, {seed}{arguments})\n'
         return f"def test_seed_{seed}():\n{comments}{body}"
 
-    def try_seed(self, seed, largest, backend, processor="host", tame=False):
+    def try_seed(self, seed, largest, backend, processor="host", **kind):
         """A report, or None if the seed's program passes. There is no program if NumPy crashes in making it."""
-        source, options = self._run(_source, seed, largest, tame, if_dead=None), options_for(seed, backend, processor)
+        source, options = self._run(_source, seed, largest, kind, if_dead=None), options_for(seed, backend, processor)
         fault = source and self.fault(source, seed, options)
         return fault and self.report(source, seed, options, fault)
 
@@ -79,8 +79,8 @@ def _with_time_limit(function, *arguments):
     return function(*arguments)
 
 
-def _source(seed, largest, tame):
-    return Program(seed, largest, tame=tame).source
+def _source(seed, largest, kind):
+    return Program(seed, largest, **kind).source
 
 
 def _fault(source, seed, options):

@@ -3,6 +3,7 @@
 import ast
 import math
 import random
+import re
 import warnings
 
 import numpy as np
@@ -35,13 +36,14 @@ class Program:
         families = KERNELS if tame else FORMS
         names = only or ["maps", *rng.sample(list(families), rng.randint(2, 5))]
         self.families = [families[name] for name in names]
+        self.branching = 0.3 if self._rarely(0.1) else 0.06
         self.most_elements = 4 * largest
         self.edges, self.ends = {}, {}  # By the number of vertices: how many edges, and the arrays of their ends.
         self.values, self._recipes, self._lines, self._count = {}, {}, [], 0
         self._samples = Arguments(seed, 0)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             self.argument(self._shape())
-            self._block(rng.randint(1, 8), depth=0)
+            self._block(rng.randint(1, 24 if self._rarely(0.1) else 8), depth=0)
         names = self.operands()
         results = names[-1:] + rng.sample(names, min(rng.randint(0, 3), len(names)))
         parameters = ", ".join(f"{name}: {recipe}" for name, recipe in self._recipes.items())
@@ -117,6 +119,7 @@ class Program:
         if set(steps := [self.rng.choice([1] * 10 + [-1, 2, -3, 5]) for _ in stored]) - {1}:
             options.append(f"steps={steps}")
         options += ["unaligned=True"] * self._rarely(0.05) + ["readonly=True"] * self._rarely(0.03)
+        options += ["steady=True"] * (bool(contents) and self.rng.random() < 0.3)
         recipe = f"array({', '.join(options)})"
         return f"np.broadcast_to({recipe}, {shape})" if is_broadcast else recipe + ".copy('K')" * self._rarely(0.1)
 
@@ -131,7 +134,7 @@ class Program:
 
     def _block(self, length, depth):
         for _ in range(length):
-            if depth < 2 and self._rarely(0.07 / (1 + 2 * depth)):
+            if depth < 2 and self._rarely(self.branching / (1 + 2 * depth)):
                 self._compound(depth)
             elif self._rarely(0.01):
                 self._statement(self.rng.choice(ERRORS), may_raise=True)
@@ -173,6 +176,7 @@ class Program:
             else:
                 exec(text, namespace(), self.values)
             is_kept = all(self._is_usable(self.values[name]) for name in self.operands() if name not in before[0])
+            is_kept &= not self._multiplies_reversed_complex64(text)
         except Exception:
             is_kept = may_raise and bool(lines) and not bound and "onepass." not in form
             self.values = {name: value for name, value in self.values.items() if name in before[0] | self._recipes}
@@ -181,6 +185,13 @@ class Program:
         else:
             self.values, self._recipes = before
         return is_kept
+
+    def _multiplies_reversed_complex64(self, text):
+        """NumPy fuses the multiply and the add of a complex product in every case but this one."""
+        values = [self.values.get(name) for name in re.findall(r"\w+", text)]
+        arrays = [x for x in values if isinstance(x, np.ndarray) and x.dtype == np.complex64]
+        is_reversed = any("::-" in text or min(x.strides, default=0) < 0 for x in arrays)
+        return is_reversed and bool(re.search(r"\*|multiply|square|outer|kron|polyval|cross", text))
 
     def _is_usable(self, value):
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":

@@ -67,8 +67,9 @@ class Holes:
 
     def _m(self):
         """A mask of the same shape."""
-        if self.rng.random() < 0.3:
-            return self.program.argument(self.value.shape, "?")
+        known = [name for name, value in self.program.values.items() if _is_mask(value, self.value.shape)]
+        if self.rng.random() < 0.4:
+            return self.rng.choice(known) if known else self.program.argument(self.value.shape, "?")
         return self.fill("($x {>|>|<=|!=} {$y|1|3})")
 
     def _mask(self):
@@ -123,6 +124,9 @@ class Holes:
 
     def _for_i(self):
         return self.storable(self.program.partner(self.evaluate("$x[$lead$i]").shape))
+
+    def _for_fancy(self):
+        return self.storable(self.program.partner(np.shape(self.evaluate("$x[$fancy]"))))
 
     def _whole_for_i(self):
         if self.value.dtype.itemsize == 2 and self.value.dtype.kind == "f":
@@ -264,3 +268,7 @@ class Holes:
 
     def _message(self):
         return self.fill(self.rng.choice(MESSAGES))
+
+
+def _is_mask(value, shape):
+    return isinstance(value, np.ndarray) and (value.dtype, value.shape) == (bool, shape)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from agreement import assert_same, leaves, outcome
+from scipy import special
 
 import onepass
 from fuzzing.arrays import Arguments
@@ -24,7 +25,7 @@ LEFT_TO_NUMPY = {
     "overlap": "",
     "a view of": "",
     "a table is out of order": "searchsorted|interp|digitize|histogram",
-    "assignment destination is read-only": "copyto",  # NumPy lets a read-only array be copied to itself.
+    "assignment destination is read-only": r"copyto|\.at\(",  # NumPy does not always check.
     r"an operator on \w+\[.*\b0\b|an operand is empty": "onepass",
 }
 """Patterns for the refusals that are no faults, and for what a program must hold to deserve each."""
@@ -35,7 +36,7 @@ class Fault(AssertionError):
 
 
 def namespace(library=PLAIN_LOOPS):
-    return {"np": np, "onepass": library, **OPERATORS}
+    return {"np": np, "special": special, "onepass": library, **OPERATORS}
 
 
 def check(source, seed=0, *, strict=True, **settings):
