@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fusing import assert_agree, fuses, integers, normal
+from fusing import arguments, assert_agree, fuses, integers, normal
 
 import onepass
 from onepass.runtime import contents
@@ -82,6 +82,14 @@ def test_a_product_ahead_of_the_gather_is_done_for_each_vertex(h, w, src, dst):
 @fuses(normal(VERTICES, 20), ENDS, ENDS, kernels=2, temporary_bytes=8 * 20 * VERTICES)
 def test_an_argument_gathers_from_its_old_values(h, src, dst):
     np.add.at(h, dst, h[src])
+
+
+def test_messages_that_move_to_other_edges():
+    def reverse(h, src, dst):
+        return total(h[src][::-1], dst)
+
+    given = arguments([normal(VERTICES, 40), ENDS, ENDS])
+    assert_agree(onepass.jit(reverse, strict=True)(*given), reverse(*given))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "interpreter"])

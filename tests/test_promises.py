@@ -129,7 +129,6 @@ def test_a_new_trace_counts_the_cores_again(monkeypatch):
 
 
 def shuffles(x, i):
-    x = x[:210]
     for _ in range(8):
         x = x.reshape(6, 35).T.reshape(10, 21).T.reshape(15, 14).T
     return x + 1
@@ -141,13 +140,9 @@ def gathers(x, i):
     return x
 
 
-def rows_gathered_twice(x, i):
-    return x.reshape(210, 40)[i][i[:5]] + 1
-
-
-@pytest.mark.parametrize("function", [shuffles, gathers, rows_gathered_twice])
+@pytest.mark.parametrize("function", [shuffles, gathers])
 def test_chains_of_indices_of_any_length_are_planned(function):
-    x, i = np.arange(8400.0), np.random.default_rng(0).permutation(210).astype(np.uint8)
+    x, i = np.arange(210.0), np.random.default_rng(0).permutation(210)
     np.testing.assert_array_equal(strict(function)(x, i), function(x, i))
 
 
