@@ -5,6 +5,7 @@ import math
 import random
 import re
 import warnings
+from itertools import combinations, starmap
 
 import numpy as np
 
@@ -176,7 +177,7 @@ class Program:
             else:
                 exec(text, namespace(), self.values)
             is_kept = all(self._is_usable(self.values[name]) for name in self.operands() if name not in before[0])
-            is_kept &= not self._multiplies_reversed_complex64(text)
+            is_kept &= not self._has_unfused_product(text)
         except Exception:
             is_kept = may_raise and bool(lines) and not bound and "onepass." not in form
             self.values = {name: value for name, value in self.values.items() if name in before[0] | self._recipes}
@@ -186,12 +187,13 @@ class Program:
             self.values, self._recipes = before
         return is_kept
 
-    def _multiplies_reversed_complex64(self, text):
-        """NumPy fuses the multiply and the add of a complex product in every case but this one."""
+    def _has_unfused_product(self, text):
+        """NumPy rounds complex products differently in a reversed complex64 array, or where its output overlaps."""
         values = [self.values.get(name) for name in re.findall(r"\w+", text)]
-        arrays = [x for x in values if isinstance(x, np.ndarray) and x.dtype == np.complex64]
-        is_reversed = any("::-" in text or min(x.strides, default=0) < 0 for x in arrays)
-        return is_reversed and bool(re.search(r"\*|multiply|square|outer|kron|polyval|cross", text))
+        arrays = [x for x in values if isinstance(x, np.ndarray) and x.dtype.kind == "c"]
+        is_reversed = any("::-" in text or min(x.strides, default=0) < 0 for x in arrays if x.itemsize == 8)
+        overlaps = re.search(r"\*=|out=", text) and any(starmap(np.may_share_memory, combinations(arrays, 2)))
+        return bool((is_reversed or overlaps) and re.search(r"\*|multiply|square|outer|kron|polyval|cross", text))
 
     def _is_usable(self, value):
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":

@@ -44,16 +44,12 @@ def _steps(xs, axis):
     return zip(*moved, strict=True) if isinstance(xs, tuple) else moved
 
 
-def _stacked(steps, axis):
-    return _each(lambda *values: np.stack(values, axis), *steps)
-
-
 def _fold(step, state, xs, axis=0):
-    ys = []
+    ys = [step(state, _each(lambda x: x.sum(axis, x.dtype), xs))[1]]  # For the shapes, in case there are no steps.
     for x in _steps(xs, axis):
         state, y = step(state, x)
         ys.append(y)
-    return _each(lambda field: field[()], state), _stacked(ys, axis)
+    return _each(lambda field: field[()], state), _each(lambda *y: np.moveaxis(np.stack(y)[1:], 0, axis), *ys)
 
 
 def _running(op, identity, xs, axis):
