@@ -76,6 +76,14 @@ def test_complex_special_values(name, dtype):
     return None
 
 
+@pytest.mark.skipif(np.finfo("g").eps == np.finfo("d").eps, reason="long double is no more precise")
+@pytest.mark.parametrize("name", ["exp", "sqrt", "log", "log10", "sinh", "cos", "tan", "tanh"])
+def test_complex_functions_are_within_4_ulp_or_numpys_own(name):
+    ufunc, z = getattr(np, name), np.random.default_rng(0).uniform(-1.5, 1.5, 40_000).view("c16")
+    got, exact = onepass.jit(lambda z: ufunc(z), strict=True)(z).view("d"), ufunc(z.astype("G")).view("g")
+    assert ((abs(got - exact) <= 4 * np.spacing(abs(got))) | (got == ufunc(z).view("d"))).all()
+
+
 def test_a_chain_of_complex_operations_is_one_kernel():
     z = sample(100_000, "c16")
     report = onepass.explain(program("z = x * x + y; np.exp(1j * z.real) * z / y"), z, z + 1j)

@@ -82,9 +82,12 @@ Complex arrays take views, assignment, gathers, joins, `where`, sums, means, var
 {complex}
 
 Complex products use a fused multiply-add on machines where NumPy's vector loops do. NumPy leaves those loops for
-some layouts, such as reversed complex64 arrays, and the last bit may then differ. The math
-functions have C99's special values. Against long double, on 400,000 random points, each part of a result is within
-3 ulp in complex64 and 7 ulp in complex128.
+some layouts, such as reversed complex64 arrays, and the last bit may then differ.
+
+The math functions have C99's special values. Against long double, on 400,000 random points, each part of a result is
+within 3 ulp in complex64 and 4 ulp in complex128. These would not be, and are library calls for complex128:
+
+{only_complex64}
 """
 
 
@@ -119,6 +122,7 @@ def page() -> str:
         fused="\n".join(f"| {subject} | {listed(names)} |" for subject, names in rows.items()),
         library=listed(set(COMMON.split()) - fused),
         complex=listed(complex_math.FORMULAS),
+        only_complex64=listed(complex_math.ONLY_COMPLEX64),
     )
 
 

@@ -9,14 +9,14 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass.frontend import errstate, foreign, tracer
+from onepass.frontend import errstate, foreign, reflection, tracer
 from onepass.frontend.errors import Fallback, MixedDevices, TraceError
 from onepass.frontend.lazy.calls import call_and_evaluate
 from onepass.frontend.lazy.handle import LazyArray
 from onepass.frontend.ledger import Account, Contest, Ledger, size_class
 from onepass.frontend.objects import Wrapper
 from onepass.frontend.places import ON_HOST, is_cupy
-from onepass.frontend.tape import Replay, Verdict
+from onepass.frontend.tape import Ref, Replay, Verdict
 from onepass.frontend.trace import Trace
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Shape
@@ -49,6 +49,14 @@ def jit(function: Any = None, /, *, strict: bool = False) -> Any:
     return Jitted(function, strict)
 
 
+def _jit_in_trace(membrane: object, function: Any = None, /, *, strict: bool = False) -> Any:
+    """Traced code is compiled already."""
+    return (lambda given: given) if function is None else function
+
+
+reflection.REPLACEMENTS[id(jit)] = _jit_in_trace
+
+
 def _find(module: str, name: str) -> Any:
     found: Any = sys.modules.get(module)
     for part in name.split("."):
@@ -66,9 +74,8 @@ class Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any], strict: bool) -> None:
         functools.update_wrapper(self, function)
         self.function, self.strict = function, strict
-        self._replays: dict[
-            Shape | None, tuple[Replay, ...]
-        ] = {}  # Tuples are replaced whole, so that threads need no lock.
+        self._replays: dict[Shape | None, tuple[Replay, ...]] = {}
+        """The tuples are replaced whole, so that threads need no lock."""
         self._ledger = Ledger()
         self._quiet_state: object = None
 
@@ -131,18 +138,7 @@ class Jitted(Wrapper):
     def _trace(self, account: Account, shape: Shape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         counts["traces"] += 1
         start = time.perf_counter()
-        trace = Trace(tracer.definition(self.function), self.strict)
-        numbers, trace.may_assume = self._ledger.numbers, self._ledger.may_assume
-        numbers.begin()
-        outcome = tracer.run(trace, self.function, args, kwargs, numbers.changes)
-        if tracer.may_have_assumed_wrongly(trace, outcome):
-            trace = trace.anew(may_assume=False)
-            outcome = tracer.run(trace, self.function, args, kwargs)
-            self._ledger.may_assume = isinstance(outcome, tracer.Failure)  # Then the data are in error.
-        if isinstance(outcome, tracer.Failure) and trace.has_varying:  # Something may have needed a real number.
-            trace = trace.anew(trace.may_assume and not trace.tape.has_assumptions)
-            outcome = tracer.run(trace, self.function, args, kwargs)
-            numbers.may_vary = isinstance(outcome, tracer.Failure)
+        trace, outcome = self._attempt(args, kwargs)
         tape = trace.tape
         if not isinstance(outcome, tracer.Failure):
             if tape.replayable and (not tape.has_expectations or self._ledger.trusts_expectations()):
@@ -172,6 +168,20 @@ class Jitted(Wrapper):
         end = time.perf_counter()
         account.traced(end - start, 0, end - restart)
         return result
+
+    def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Ref | tracer.Failure]:
+        """Trace with assumptions and varying numbers, and then without whichever may be to blame for a failure."""
+        ledger, trace = self._ledger, Trace(tracer.definition(self.function), self.strict)
+        trace.may_assume = may_assume = ledger.may_assume
+        ledger.numbers.begin()
+        trace, outcome = tracer.run_surely(trace, self.function, args, kwargs, ledger.numbers.changes)
+        if may_assume and not trace.may_assume:
+            ledger.may_assume = isinstance(outcome, tracer.Failure)  # Then the data are in error.
+        if isinstance(outcome, tracer.Failure) and trace.has_varying:  # Something may have needed a real number.
+            trace = trace.anew(trace.may_assume and not trace.tape.has_assumptions)
+            outcome = tracer.run(trace, self.function, args, kwargs)
+            ledger.numbers.may_vary = isinstance(outcome, tracer.Failure)
+        return trace, outcome
 
     def _refuse(self, fallback: Fallback) -> None:
         if self.strict:

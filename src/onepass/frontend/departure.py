@@ -33,9 +33,8 @@ class Departure:
         self._result = self._leave(result)
         self._effects: list[Callable[[], Any]] = []
         for original, copy, before in membrane.containers.values():
-            after = contents(copy)
-            if len(after) != len(before) or not all(map(operator.is_, after, before)):
-                self._effects.append(self._calling(partial(_refill, len(copy)), after, original))
+            if not _are_same(contents(copy), before):
+                self._effects.append(self._changing(original, copy, before))
         for proxy in membrane.proxies:
             if isinstance(handler := handler_of(proxy), Outsider) and written(proxy):
                 self._effects.append(self._calling(_setter(proxy), written(proxy).values(), handler.ref))
@@ -100,9 +99,24 @@ class Departure:
             return lambda: self._place.bring(tape, tape.operand(value))
         return abandon(f"a {kind.__name__} made in it would outlive the call")
 
+    def _changing(self, original: Ref, copy: list[Any] | dict[Any, Any], before: list[Any]) -> Builder:
+        """Unless items have gone, only the changes are made, since another thread may have made some too."""
+        count = len(before) // 2 if isinstance(copy, dict) else len(before)
+        keys, values = (list(copy), list(copy.values())) if isinstance(copy, dict) else (list(range(count)), copy)
+        if len(copy) < count or (isinstance(copy, dict) and not _are_same(keys[:count], before[:count])):
+            return self._calling(partial(_refill, len(copy)), contents(copy), original)
+        old = before[len(before) - count :]
+        changed = [place for place in range(len(keys)) if place >= count or values[place] is not old[place]]
+        pairs = [item for place in changed for item in (keys[place], values[place])]
+        return self._calling(partial(_amend, len(pairs)), [*pairs, *values[len(keys) :]], original)
+
     def _calling(self, function: Callable[..., Any], values: Iterable[Any], *first: Ref) -> Builder:
         tape, items = self._tape, [self._leave(value) for value in values]
         return lambda: tape.call(function, *first, *[item() for item in items])
+
+
+def _are_same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _has_read(handler: Any, namespace: dict[str, Any], name: str) -> bool:
@@ -141,6 +155,14 @@ def _new_object(kind: type, setter: Callable[..., Any], *values: Any) -> Any:
 
 def _new_container(kind: type, length: int, *items: Any) -> Any:
     return _refill(length, kind(), *items)
+
+
+def _amend(paired: int, container: Any, *items: Any) -> None:
+    """The items are keys and values by turns, and then what to append."""
+    for key, value in zip(items[:paired:2], items[1:paired:2], strict=True):
+        container[key] = value
+    if items[paired:]:
+        container.extend(items[paired:])
 
 
 def _refill(length: int, container: Any, *items: Any) -> Any:

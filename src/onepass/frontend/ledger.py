@@ -155,7 +155,8 @@ class Numbers:
     def changes(self, name: str, number: Any) -> bool:
         is_first = name not in self._current
         self._current.setdefault(name, number)
-        if is_first and self._previous.get(name, number) != number and len(self._changing) < _MOST_VARYING:
+        previous = self._previous.get(name, number)
+        if is_first and type(previous) is type(number) and previous != number and len(self._changing) < _MOST_VARYING:
             self._changing.add(name)
         return self.may_vary and name in self._changing
 

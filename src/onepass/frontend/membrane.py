@@ -16,7 +16,7 @@ from onepass.frontend.lazy.handle import LazyArray, view
 from onepass.frontend.memory import is_traceable
 from onepass.frontend.namespaces import Cell, Globals
 from onepass.frontend.proxy import Handler, Proxy
-from onepass.frontend.tape import Ref
+from onepass.frontend.tape import SENTINELS, Ref
 from onepass.frontend.trace import Trace, abandon
 from onepass.frontend.varying import NUMBER_TYPES, Varying
 from onepass.runtime.cuda import required
@@ -49,6 +49,7 @@ class Membrane:
         self.containers: dict[int, Container] = {}
         """By the identity of the copy."""
         self.proxies: list[Proxy] = []
+        """Of outside objects. Those that the function makes must be free to go, with their arrays."""
         self.globals: dict[int, Globals] = {}
         self.cells: dict[int, Cell] = {}
         self.deferred: list[Callable[[], Any]] = []
@@ -73,9 +74,9 @@ class Membrane:
         """What traced code sees of an outside value. The name is for reports."""
         tape, value, kind = self.tape, ref.value, type(ref.value)
         if purity.is_value(value):
-            if kind in NUMBER_TYPES and self._changes(name, value):
+            if kind in NUMBER_TYPES and id(value) not in SENTINELS and self._changes(name, value):
                 self.trace.has_varying = True
-                self._require_type(ref)
+                tape.require("type({0}) is {1} and id({0}) not in SENTINELS", ref, tape.constant(kind))
                 return Varying(ref)
             tape.require_equal(ref)
             return value
@@ -154,10 +155,6 @@ class Membrane:
         known = self._stand_ins[id(function)] = partial(_without_handlers, copy) if scan.had_handlers else copy
         return known
 
-    def new_proxy(self, handler: Handler) -> Proxy:
-        self.proxies.append(Proxy(handler))
-        return self.proxies[-1]
-
     def seal(self) -> None:
         """Objects that were told apart by identity must stay apart."""
         self.tape.require_distinct(self._interchangeable)
@@ -221,9 +218,10 @@ class Membrane:
     def _enter_container(self, ref: Ref, name: str) -> Any:
         copy = type(ref.value)()
         self._entered[id(ref.value)] = ref, copy
-        items = self._enter_items(ref, name)
+        frozen = Ref(ref.name, ref.value.copy())  # Another thread may be adding to it.
+        items = self._enter_items(frozen, name)
         if isinstance(copy, dict):
-            values = self._enter_items(self.tape.read("{}.values()", ref.value.values(), ref), name, items)
+            values = self._enter_items(self.tape.read("{}.values()", frozen.value.values(), ref), name, items)
             copy.update(zip(items, values, strict=True))
         else:
             copy.extend(items)
@@ -246,7 +244,8 @@ class Membrane:
 
     def _proxy(self, ref: Ref, name: str) -> Proxy:
         is_generator = effects.is_generator(type(ref.value))
-        proxy = self.new_proxy(effects.Generator(ref, True) if is_generator else self._handler(self, ref, name))
+        proxy = Proxy(effects.Generator(ref, True) if is_generator else self._handler(self, ref, name))
+        self.proxies.append(proxy)
         self._entered[id(ref.value)] = ref, proxy
         return proxy
 

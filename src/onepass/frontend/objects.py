@@ -172,16 +172,16 @@ class Outsider(Instance):
         if self.kind is functools.partial:
             function, first, keywords = (self.get(proxy, name) for name in ("func", "args", "keywords"))
             return function(*first, *args, **{**keywords, **kwargs})
-        if replacement := reflection.REPLACEMENTS.get(id(target)):
+        if replacement := reflection.replacement_for(target):
             return replacement(self.membrane, *args, **kwargs)
         if places.is_module_finder(target):
             is_lazy = any(type(argument) is Lazy for argument in args)
             return self.membrane.enter_constant((self.membrane.trace.place if is_lazy else places.ON_HOST).module)
         if target is super:
-            return self.membrane.new_proxy(Super(self.membrane, *(args or _implicit_arguments())))
+            return Proxy(Super(self.membrane, *(args or _implicit_arguments())))
         if effects.makes_generator(target):
             self.membrane.tape.require("{} is {}", self.ref, self.membrane.tape.constant(target))
-            return self.membrane.new_proxy(effects.Generator.make(target, args, kwargs))
+            return Proxy(effects.Generator.make(target, args, kwargs))
         if purity.is_library_function(target):
             return dispatch.call(target, args, kwargs)
         if isinstance(target, type):
@@ -200,7 +200,7 @@ class Outsider(Instance):
         is_plain = type(kind) in (type, abc.ABCMeta) and not getattr(kind, "__abstractmethods__", None)
         if not is_plain or class_member(kind, "__new__") is not object.__new__ or hasattr(kind, "__del__"):
             abandon(f"it makes a {kind.__name__}, which may have effects")
-        instance = self.membrane.new_proxy(Instance(self.membrane, kind))
+        instance = Proxy(Instance(self.membrane, kind))
         if args or kwargs or class_member(kind, "__init__") is not object.__init__:
             handler_of(instance).special(instance, "__init__", args, kwargs)
         return instance

@@ -18,6 +18,7 @@ from onepass.frontend.tape import Ref, Tape
 from onepass.runtime import cuda
 from onepass.runtime.device import HOST, Device
 
+_WRITEABLE = 0x400
 _CONVERTERS = (np.array, np.asarray, np.asanyarray)
 _TWIN_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special")
 
@@ -89,8 +90,8 @@ def is_array(value: Any) -> bool:
 
 
 def is_writeable(array: Any) -> bool:
-    """CuPy has no read-only arrays."""
-    return getattr(array.flags, "writeable", True)
+    """CuPy has no read-only arrays. Reading the flag by name would warn of what np.broadcast_arrays has made."""
+    return not isinstance(array, np.ndarray) or bool(array.flags.num & _WRITEABLE)
 
 
 def may_share_memory(a: Any, b: Any, effort: Any = 0) -> bool:

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import logging
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -103,10 +102,16 @@ def _log(level: int, membrane: Membrane, logger: Proxy, /, *args: Any, **kwargs:
         abandon("it logs a message")
 
 
+def replacement_for(function: Any) -> Callable[..., Any] | None:
+    """It takes the membrane, and then the function's arguments."""
+    logging = sys.modules.get("logging")  # Slow to import, and of no concern until the user has.
+    if logging and (function is logging.Logger.debug or function is logging.Logger.info):
+        return partial(_log, logging.DEBUG if function is logging.Logger.debug else logging.INFO)
+    return REPLACEMENTS.get(id(function))
+
+
 REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(print): _print,
-    id(logging.Logger.debug): partial(_log, logging.DEBUG),
-    id(logging.Logger.info): partial(_log, logging.INFO),
     id(type): _type,
     id(isinstance): _isinstance,
     id(issubclass): _issubclass,

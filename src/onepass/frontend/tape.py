@@ -4,7 +4,8 @@ Guards read the outside world and test it. Steps compute. A trace has no effects
 run before the first step. The source holds only templates of ours and numbered names: all else is a bound constant.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -25,6 +26,9 @@ class Verdict(Enum):
 
 MOST_STEPS = 12_000
 """A longer trace is not kept, so that a loop of any length runs in bounded memory."""
+
+SENTINELS = frozenset(map(id, (np.inf, np.nan, math.inf, math.nan)))
+"""The identities of the floats that people test for with `is`."""
 
 Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -70,7 +74,12 @@ class Tape:
         self.hints: list[Ref] = []
         """Values that may decide the cost of a call: the settings, and arguments such as counts and flags."""
         self._constants: list[Any] = []
-        self._guards: list[str] = []
+        self._constant_names: dict[int, str] = {}
+        self._guards: dict[str, None] = {}
+        """Each comes once, so that a loop does not add to them."""
+        self._known: dict[str, str] = {}
+        """The variable for each expression that has been read. A tape outlives its call, and so keeps no values."""
+        self._known_items: dict[str, list[str]] = {}
         self._steps: list[_Step] = []
         self._variables = 0
         self._calls_library = False
@@ -79,34 +88,43 @@ class Tape:
         self._reads: dict[str, tuple[str, list[str]]] = {}
 
     def constant(self, value: Any) -> Ref:
-        self._constants.append(value)
-        return Ref(f"k{len(self._constants) - 1}", value)
+        if (name := self._constant_names.get(id(value))) is None:
+            name = self._constant_names[id(value)] = f"k{len(self._constants)}"
+            self._constants.append(value)
+        return Ref(name, value)
 
     def read(self, template: str, value: Any, *operands: Ref) -> Ref:
         """An outside value, which the template fetches without side effects."""
-        ref = self._variable("g", value)
-        self._guards.append(f"{ref.name} = {_filled(template, operands)}")
-        self._reads[ref.name] = template, [operand.name for operand in operands]
-        return ref
+        if (expression := _filled(template, operands)) not in self._known:
+            name = self._known[expression] = self._variable("g", value).name
+            self._guards[f"{name} = {expression}"] = None
+            self._reads[name] = template, [operand.name for operand in operands]
+        return Ref(self._known[expression], value)
 
     def read_items(self, sequence: Ref) -> list[Ref]:
         """The items of an outside sequence, whose length becomes a guard."""
+        if sequence.name in self._known_items:
+            return [Ref(*item) for item in zip(self._known_items[sequence.name], sequence.value, strict=True)]
         items = [self._variable("g", item) for item in sequence.value]
-        self._guards.append(f"[{_names(items)}] = {sequence.name}")
+        self._known_items[sequence.name] = [item.name for item in items]
+        self._guards[f"[{_names(items)}] = {sequence.name}"] = None
         template = "{}[%d]" if isinstance(sequence.value, tuple | list) else "[*{}][%d]"
         self._reads |= {item.name: (template % number, [sequence.name]) for number, item in enumerate(items)}
         return items
 
     def require(self, template: str, *operands: Ref) -> None:
-        self._guards.append(f"if not ({_filled(template, operands)}): return MISS")
+        self._guards[f"if not ({_filled(template, operands)}): return MISS"] = None
 
     def require_equal(self, ref: Ref) -> None:
         value = ref.value
         same = "{0} == {1}"
-        if isinstance(value, np.generic):
+        if id(value) in SENTINELS:
+            same = "False"
+        elif isinstance(value, np.generic):
             same = "{0}.dtype == {1}.dtype and {0}.tobytes() == {1}.tobytes()"
-        elif isinstance(value, complex | range | tuple) or (isinstance(value, float) and not abs(value) > 0):
-            same = "repr({0}) == repr({1})"  # Equality would confuse 0.0 with -0.0, and NaN with nothing.
+        elif isinstance(value, complex | range | tuple) or (isinstance(value, float) and not 0 < abs(value) < math.inf):
+            # Equality would confuse 0.0 with -0.0, and NaN with nothing.
+            same = "repr({0}) == repr({1}) and id({0}) not in SENTINELS"
         self.require(f"{{0}} is {{1}} or type({{0}}) is type({{1}}) and {same}", ref, self.constant(value))
 
     def require_distinct(self, objects: Sequence[Ref]) -> None:
@@ -219,7 +237,7 @@ class Tape:
         template, operands = self._reads.get(name, (name, []))
         return template.format(*map(self._path, operands))
 
-    def _function(self, guards: Sequence[str], steps: Sequence[str], effects: Sequence[str]) -> Replay:
+    def _function(self, guards: Iterable[str], steps: Sequence[str], effects: Sequence[str]) -> Replay:
         constants = ", ".join([f"k{number}" for number in range(len(self._constants))])
         inner, outer = "\n" + 12 * " ", "\n" + 8 * " "
         failure = "STALE" if self.has_assumptions or self.retraces_errors else "PLAIN"
@@ -298,7 +316,7 @@ def _filled(template: str, operands: Sequence[Ref]) -> str:
 @lru_cache(maxsize=256)
 def _compiled(source: str) -> Callable[..., Replay]:
     namespace: dict[str, Any] = {"errstate": np.errstate, "ndarray": np.ndarray, "undone": _undone}
-    namespace |= Verdict.__members__
+    namespace |= {"SENTINELS": SENTINELS, **Verdict.__members__}
     exec(compile(source, "<onepass replay>", "exec"), namespace)
     bind: Callable[..., Replay] = namespace["bind"]
     return bind

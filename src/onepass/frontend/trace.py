@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -88,9 +88,9 @@ class Trace:
         self._flushed_at = 0
         self._is_placed = False
 
-    def anew(self, may_assume: bool) -> Trace:
+    def anew(self, may_assume: bool) -> Self:
         """For another attempt at the same call."""
-        trace = Trace(self.definition, self.strict, self.recorder and Recorder(self.definition))
+        trace = type(self)(self.definition, self.strict, self.recorder and Recorder(self.definition))
         trace.may_assume = may_assume
         return trace
 

@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from onepass.runtime.program import CheckFailed
 
 protocol.install()
 
+_T = TypeVar("_T", bound=Trace)
+
 LOUD_ERRSTATE = "np.errstate asks for floating-point errors to be reported"
 
 
@@ -33,8 +35,12 @@ class Failure(NamedTuple):
     """What to raise in place of running the plain function."""
 
 
+def _never(name: str, number: Any) -> bool:
+    return False
+
+
 def run(
-    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], changes: Changes = lambda *_: False
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], changes: Changes = _never
 ) -> Ref | Failure:
     """Unless the result is a failure, the call is complete. If it is, nothing outside has changed."""
     tape, membrane = trace.tape, Membrane(trace, Outsider, changes)
@@ -68,8 +74,15 @@ def run(
         active.reset(token)
 
 
-def may_have_assumed_wrongly(trace: Trace, outcome: Ref | Failure) -> bool:
-    return isinstance(outcome, Failure) and outcome.is_error and trace.tape.has_assumptions
+def run_surely(
+    trace: _T, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], changes: Changes = _never
+) -> tuple[_T, Ref | Failure]:
+    """The same, and again in a trace that assumes nothing if an assumption may have failed. Gives the last trace."""
+    outcome = run(trace, function, args, kwargs, changes)
+    if isinstance(outcome, Failure) and outcome.is_error and trace.tape.has_assumptions:
+        trace = trace.anew(may_assume=False)
+        outcome = run(trace, function, args, kwargs)
+    return trace, outcome
 
 
 def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
@@ -80,11 +93,7 @@ def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reco
     where = definition(function)
     if not errstate.is_quiet():
         return Recording([], 0, 0, Fallback(LOUD_ERRSTATE, where))
-    trace = Trace(where, strict=True, recorder=Recorder(where))
-    outcome = run(trace, function, args, kwargs)
-    if may_have_assumed_wrongly(trace, outcome):
-        trace = trace.anew(may_assume=False)
-        outcome = run(trace, function, args, kwargs)
+    trace, outcome = run_surely(Trace(where, strict=True, recorder=Recorder(where)), function, args, kwargs)
     recorder = trace.recorder
     assert recorder
     if trace.fault:
@@ -93,10 +102,8 @@ def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reco
         raise trace.error
     if isinstance(outcome, Failure):
         return Recording([], 0, 0, outcome.fallback)
-    temporary_bytes, numpy_bytes = (
-        sum(recorder.temporaries.values()),
-        trace.costs.numpy_bytes + trace.costs.library_bytes,
-    )
+    temporary_bytes = sum(recorder.temporaries.values())
+    numpy_bytes = trace.costs.numpy_bytes + trace.costs.library_bytes
     return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, tuple(recorder.refusals), trace.place.device)
 
 

@@ -12,13 +12,14 @@ from onepass.frontend.array import realize, whole
 from onepass.frontend.errors import Abandoned, TraceError
 from onepass.frontend.gradients.trees import leaves, rebuilt
 from onepass.frontend.memory import Memory
+from onepass.frontend.recording import Recorder
 from onepass.frontend.trace import Trace, active
 from onepass.ir.graph import SourceLine
 
 
 class Resumable(Trace):
-    def __init__(self, definition: SourceLine) -> None:
-        super().__init__(definition, strict=True)
+    def __init__(self, definition: SourceLine, strict: bool = True, recorder: Recorder | None = None) -> None:
+        super().__init__(definition, strict, recorder)
         self.tape.spoil()
         self.continuation: Callable[[Any], Any] | None = None
         """A function of lazy arrays, which the call has left behind."""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onepass.frontend import reflection, tracer
-from onepass.frontend.decorator import Jitted, jit
+from onepass.frontend.decorator import Jitted
 from onepass.frontend.errors import TraceError
 from onepass.frontend.gradients import traced
 from onepass.frontend.gradients.resumable import Resumable
@@ -75,15 +75,9 @@ def _vjp(membrane: Membrane, function: Function, has_aux: bool, /, *primals: Any
 
 
 def _completed(call: functools.partial[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Resumable, Any]:
-    for may_assume in (True, False):
-        trace = Resumable(tracer.definition(call))
-        trace.may_assume = may_assume
-        outcome = tracer.run(trace, call, args, kwargs)
-        if not isinstance(outcome, tracer.Failure):
-            return trace, outcome.value
-        if not tracer.may_have_assumed_wrongly(trace, outcome):
-            break
-    assert isinstance(outcome, tracer.Failure)
+    trace, outcome = tracer.run_surely(Resumable(tracer.definition(call)), call, args, kwargs)
+    if not isinstance(outcome, tracer.Failure):
+        return trace, outcome.value
     if error := trace.fault or outcome.error or (isinstance(trace.cause, TraceError | Misuse) and trace.cause):
         raise error
     if trace.cause:  # If the function itself is at fault, NumPy's own error says it best.
@@ -103,5 +97,4 @@ reflection.REPLACEMENTS |= {
     id(vjp): lambda _, /, *args, **kwargs: traced.vjp(*args, **kwargs),
     id(_gradient): lambda _, /, *args, **kwargs: traced.gradient(*args, **kwargs),
     id(_vjp): _vjp,
-    id(jit): lambda _, function=None, /, *, strict=False: (lambda given: given) if function is None else function,
 }

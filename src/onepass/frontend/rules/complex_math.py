@@ -23,6 +23,8 @@ def evaluate(name: str, operands: Sequence[Value]) -> Value:
         raise Declined(f"{name} of complex numbers is not compiled")
     if name in _TRANSCENDENTAL:
         [z] = operands
+        if z.dtype == np.complex128 and name in ONLY_COMPLEX64:
+            raise Declined(f"{name} of complex128 would not be within 4 ulp")
         return cast(_value(FORMULAS[name](*map(Term, parts(cast(z, np.dtype(complex)))))), z.dtype)
     return _value(FORMULAS[name](*[Term(node) for operand in operands for node in parts(operand)]))
 
@@ -190,6 +192,7 @@ _TRANSCENDENTAL: dict[str, Callable[..., Any]] = {
     "tan": _circular(_tanh),
 }
 """Each adds up the errors of several real functions, so complex64 is computed in double precision."""
+ONLY_COMPLEX64 = _TRANSCENDENTAL.keys() - {"exp"}
 FORMULAS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b, c, d: (a + c, b + d),
     "subtract": lambda a, b, c, d: (a - c, b - d),
