@@ -174,7 +174,8 @@ def test_a_write_to_a_lazy_global_is_named():
 def test_what_a_plain_call_does_not_need_is_imported_on_use():
     script = """
 import sys, numpy as np, onepass
-late = {f"onepass.{name}" for name in "report frontend.gradients frontend.graphs frontend.operators".split()}
+names = "report backends.gpu frontend.gradients frontend.graphs frontend.operators"
+late = {f"onepass.{name}" for name in names.split()}
 onepass.jit(lambda x: onepass.jit(np.exp)(x), strict=True)(np.ones(3))
 assert not late & sys.modules.keys()
 assert onepass.jit(lambda x: onepass.grad(lambda y: (y * y).sum())(x), strict=True)(np.ones(1)) == 2

@@ -1,5 +1,7 @@
 """All that touches a CUDA device. CuPy owns the context, the memory and the stream, and makes the driver's calls."""
 
+from __future__ import annotations
+
 import ctypes
 import math
 import struct
@@ -7,20 +9,23 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from onepass.backends.gpu.codegen import ENTRY, Source, triton_source
 from onepass.ir.index import dense_strides
 from onepass.ir.nodes import DType, Shape
 from onepass.lower.launch import Launch
 from onepass.runtime.counters import counts
 from onepass.runtime.device import GpuUnavailable, Run, Runner
 
+if TYPE_CHECKING:
+    from onepass.backends.gpu.codegen import Source
+
 OLDEST_CAPABILITY = 80
 ALIGNMENT = 16
 """Of a 128-bit load, in bytes."""
 MOST_LOADED_KERNELS = 1024
 _UNUSED_POINTERS = 2
+_PER_THREAD_STREAM = 2
 _DEFAULT_SHARED_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 48 << 10, 8
 _ADVICE = {
     "triton": "Triton: pip install 'onepass[gpu]'",
@@ -61,6 +66,7 @@ class _Parameters(threading.local):
 class Gpu:
     def __init__(self, number: int) -> None:
         self._number, self._cupy = number, required("cupy")
+        self._codegen = required("onepass.backends.gpu.codegen")
         self._toolchain = required("onepass.backends.gpu.toolchain")
         self._cuda = self._cupy.cuda
         try:
@@ -78,8 +84,9 @@ class Gpu:
         return int(self._cuda.Device(self._number).mem_info[1])
 
     def stream(self) -> int:
-        """The current one, if this is the current device."""
-        return int(self._cuda.get_current_stream().ptr)
+        """A number for the current one, if this is the current device."""
+        handle = int(self._cuda.get_current_stream().ptr)
+        return threading.get_ident() if handle == _PER_THREAD_STREAM else handle
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Any]:
         array, allocate = self._cupy.ndarray, self._cuda.alloc
@@ -101,7 +108,7 @@ class Gpu:
         return run_there
 
     def runner(self, launch: Launch) -> Runner:
-        source, count, programs = triton_source(launch.routine), len(launch.buffers), launch.chunks
+        source, count, programs = self._codegen.triton_source(launch.routine), len(launch.buffers), launch.chunks
         aligned = self._load(source, known_divisors(source, launch))
         unaligned = cache(partial(self._load, source, known_divisors(source, launch, 1)))  # For views such as x[1:].
         pack = struct.Struct(f"{count}Q").pack_into
@@ -133,7 +140,7 @@ class Gpu:
         with self._cuda.Device(self._number):
             module = self._cuda.Module()
             module.load(binary.cubin)
-            function = module.get_function(ENTRY)
+            function = module.get_function(self._codegen.ENTRY)
             if binary.shared_bytes > _DEFAULT_SHARED_BYTES:
                 self._cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, binary.shared_bytes)
         return _Kernel(function.ptr, binary.threads, binary.shared_bytes, function)

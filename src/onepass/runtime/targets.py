@@ -5,8 +5,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 from onepass.backends.cpu import codegen, machine, schedule
-from onepass.backends.gpu import schedule as gpu_schedule
-from onepass.backends.gpu.codegen import triton_source
 from onepass.backends.interpreter import interpret
 from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase
@@ -68,15 +66,16 @@ class Cpu(_OnHost):
 
 
 class _Gpu:
-    schedule = staticmethod(gpu_schedule.schedule)
-    seconds = staticmethod(gpu_schedule.seconds)
     grouper = sorting.ForWarps()
 
     def __init__(self, settings: Settings) -> None:
-        self.budget = gpu_schedule.budget(settings.max_buffers)
+        from onepass.backends.gpu import codegen, schedule  # On use, since most processes have no GPU.
+
+        self.schedule, self.seconds, self._source = schedule.schedule, schedule.seconds, codegen.triton_source
+        self.budget = schedule.budget(settings.max_buffers)
 
     def code(self, routine: Routine) -> str:
-        return str(triton_source(routine))
+        return str(self._source(routine))
 
 
 class Cuda(_Gpu):
@@ -94,7 +93,7 @@ class Cuda(_Gpu):
 class TritonInterpreter(_Gpu, _OnHost):
     def compile(self, launch: Launch, interruptible: bool) -> Runner:
         emulate = cuda.required("onepass.backends.gpu.emulator").emulate
-        return lambda arguments: partial(emulate, triton_source(launch.routine), arguments, launch.chunks)
+        return lambda arguments: partial(emulate, self._source(launch.routine), arguments, launch.chunks)
 
 
 class Interpreter(_Interpreted, Cpu):
