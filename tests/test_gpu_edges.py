@@ -12,6 +12,7 @@ from gpu_fixtures import cupy, forget_devices, mock, real  # noqa: F401
 from gpu_kernels import binary, launches_of, spills
 from test_edges import ENDS, VERTICES, convolve, softmax, total
 from test_gpu_programs import BACKENDS, check_case, kernels
+from test_segments import STARTS, several
 
 import onepass
 from onepass.passes import edges
@@ -54,6 +55,14 @@ def test_a_case_needs_no_atomics_and_does_not_spill(number, name):
         compiled = binary(launch, capability)
         assert spills(compiled, capability) == 0
         assert "atom." not in compiled.ptx
+
+
+def test_long_segments_are_shared_among_programs():
+    case = several, [normal(600, 6), np.array(STARTS["long"][:-1])], {}
+    check_case(case, "triton-interpreter")
+    launches = launches_of(lambda x, starts: np.add.reduceat(x, starts), np.ones(1 << 20), np.array([0, 9]))
+    assert max(launch.chunks for launch in launches) >= 1024
+    assert not any(spills(binary(launch, 90), 90) for launch in launches)
 
 
 def test_a_barrier_follows_a_loop_that_may_take_no_step():

@@ -74,7 +74,9 @@ def _edges(stages: Sequence[Stage], context: Context) -> list[Edge] | Refusal:
         if not stage.runs_forwards:
             return context.refuse(stage.node, OUT_OF_ORDER)
         for source in (producers[node] for node in stage.sources if node in producers):
-            if source.is_scattered or source.node in initial_bins(stage.node):
+            # Bounds that were found on the way would make their rows the outermost loop, and the only one to be cut.
+            is_bound = stage.ragged and source.node in stage.ragged.bounds and len(stage.beside) > 1
+            if is_bound or source.is_scattered or source.node in initial_bins(stage.node):
                 return _unfinished(source, stage, context)
         for read in stage.reads:
             if producer := producers.get(read.node):

@@ -81,7 +81,9 @@ def _own_order(stage: Stage, loops: Sequence[Axis]) -> set[Pair]:
     """What it needs whatever else is in its kernel. A ragged axis lies inside its row."""
     pairs = set(itertools.pairwise(stage.ordered))
     if stage.ragged and stage.ragged.row:
-        pairs |= _outermost(frozenset([stage.ragged.row]), stage.axes, loops)
+        is_grouping = len(stage.ragged.bounds) == 1  # Then all its other loops share a row's indices.
+        inside = stage.axes if is_grouping else stage.along
+        pairs |= _outermost(frozenset([stage.ragged.row]), inside, loops)
     if stage.ragged in stage.beside:
         pairs |= _outermost(stage.beside, stage.axes, loops)
     return pairs

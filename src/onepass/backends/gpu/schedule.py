@@ -174,7 +174,8 @@ def _tile_ragged(tiling: _Tiling, loops: Sequence[Axis], rows: Sequence[Axis], b
     """Features come first, and edges fill the rest. No tile depends on how many edges there are."""
     edges = [axis for axis in loops if axis.row]
     for axis in edges:
-        tiling.grow(axis, EDGES_AT_ONCE, block)
+        is_streamed = axis == loops[0] and len(axis.bounds) > 1  # As when segments of each row of a matrix are summed.
+        tiling.grow(axis, WARP if is_streamed else EDGES_AT_ONCE, block)
     for axis in loops:
         if not axis.row:
             tiling.grow(axis, axis.extent, block if axis in rows else HELD_BLOCKS * block)

@@ -41,11 +41,15 @@ def _table(given: Any, keys: Lazy, dtype: Any) -> Node:
 
 def _last_passing(table: Node, passes: Callable[[Any], Any]) -> Any:
     """The index of the last entry that passes a test which holds for a prefix of the table, or else 0."""
-    left = table.size
     # In a table that is out of order, or has a NaN, the answer would depend on the way that NumPy searches.
-    earlier, later = (build.select(table, [range(start, start + left - 1)]) for start in (0, 1))
+    earlier, later = (build.select(table, [range(start, start + table.size - 1)]) for start in (0, 1))
     check_none(apply("logical_not", apply("less_equal", earlier, later)))
-    index = integer_term(0)
+    return search(table, passes)
+
+
+def search(table: Node, passes: Callable[[Any], Any]) -> Any:
+    """The same, for a table that is known to be in order."""
+    index, left = integer_term(0), table.size
     for _ in range(math.ceil((left - 1).bit_length() / _STEPS_AT_A_TIME) * _STEPS_AT_A_TIME):
         probe = index + integer_term(left // 2)
         index, left = where(passes(entry(table, probe)), probe, index), left - left // 2

@@ -16,7 +16,7 @@ from onepass.frontend.array import Lazy, fresh
 from onepass.frontend.dispatch import Rule
 from onepass.frontend.errors import Declined
 from onepass.frontend.operands import as_array, node_of, traced
-from onepass.frontend.rules.lookup import count_passing, entry, integer_term
+from onepass.frontend.rules.lookup import entry, integer_term, search
 from onepass.frontend.rules.reductions import accumulator
 from onepass.frontend.rules.scans import combiner_for
 from onepass.frontend.rules.terms import DOUBLE, INT64, SINGLE, Term, apply, assume_none, term, where
@@ -75,7 +75,7 @@ def _totals(combiner: Combiner, terms: Node, starts: Any, stops: Any) -> Node:
 
     block = Term(build.iota(-(-extent >> bits)))
     place = block << shift
-    owner = count_passing(starts.node, lambda start: start <= place) - 1
+    owner = search(starts.node, lambda start: start <= place)
     is_needed = block >= first_block(entry(starts.node, owner))
     blocks = reduced(terms, place, where(is_needed, term("minimum", place + length, entry(stops.node, owner)), place))
     heads = reduced(terms, starts, term("minimum", stops, first_block(starts) << shift))
