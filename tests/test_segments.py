@@ -17,9 +17,14 @@ STARTS = {
 }
 
 
-@fuses(normal(400, 9), np.arange(5, 400, 7), kernels=1)
+@fuses(normal(400), np.arange(5, 400, 7), kernels=1)
 def test_work_on_both_sides_joins_the_sweep(x, starts):
     return np.sqrt(np.add.reduceat(x * x, starts)) + np.maximum.reduceat(x, starts)
+
+
+@fuses(normal(400, 9), np.arange(0, 400, 8), kernels=2, temporary_bytes=50 * 8)
+def test_rows_store_only_their_bounds(x, starts):
+    return np.sqrt(np.add.reduceat(x * x, starts))
 
 
 def several(x, starts):

@@ -159,7 +159,7 @@ def _tile_loops(
 
     stages = [stage for stage in phase.stages if fastest in stage.axes]
     across = transposed_axis(fastest, stages, kernel, layouts) if phase is kernel.main else None
-    if across in rows:
+    if across and across in rows:
         tiling.grow(across, min(wanted[across], TRANSPOSED_STRIP), block)
     for axis in loops:
         if axis not in rows:
