@@ -93,6 +93,9 @@ FOUND = [
     "a1[k2[::-1], k2[::-1]] = a3[::-1]; return a1",
     "a1: array((2, 2), 'f8'), k2: np.broadcast_to(0, (2, 2)), a3: array((2, 2), 'f8', 'wide', steps=[-1, 1])): "
     "np.put_along_axis(a1, k2, a3, 0); return a1",
+    # A broadcast mask has no say in the memory order of a sum.
+    "a1: np.broadcast_to(array((2,), 'f8'), (1, 2, 2)), k2: array((2,), '?')): return a1.sum(0, where=k2)",
+    # Real arrays have these attributes too.
     "a1: array((3,), 'f8')): a1.real = 2; return a1",
     "a1: array((3,), 'f8')): a1.imag = 2; return a1",
 ]

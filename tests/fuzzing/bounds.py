@@ -26,6 +26,8 @@ def summed(*terms):
     """Linear in each operand. In any order, n terms add up to within n / 2 epsilons of the sum of their sizes."""
 
     def bound(operation, want):
+        if terms[1:] and want.dtype.kind == "c" and not all(np.isfinite(each).all() for each in terms):
+            return np.inf  # Which parts of such a product are NaN is up to BLAS.
         info, size = _info(want), np.abs(operation(*map(_finite_size, terms))).astype(float)
         count = np.abs(operation(*[np.ones(np.shape(each)) for each in terms]))
         count = np.maximum(count, np.size(terms[0]) // max(np.size(want), 1)) + 2
@@ -84,8 +86,7 @@ def outside(got, want, distance):
 
 
 def _finite_size(x):
-    size = np.abs(np.asarray(x, complex))
-    return np.where(np.isfinite(x), size, 0)
+    return np.abs(np.nan_to_num(np.asarray(x, complex), posinf=0, neginf=0))
 
 
 def _info(want):

@@ -26,7 +26,7 @@ LEFT_TO_NUMPY = {
     "a view of": "",
     "a table is out of order": "searchsorted|interp|digitize|histogram",
     "assignment destination is read-only": r"copyto|\.at\(",  # NumPy does not always check.
-    r"an operator on \w+\[.*\b0\b|an operand is empty": "onepass",
+    r"an operator on \w+\[.*\b0\b|an operand is empty|shape mismatch": "onepass",
 }
 """Patterns for the refusals that are no faults, and for what a program must hold to deserve each."""
 

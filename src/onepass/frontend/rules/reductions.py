@@ -235,7 +235,8 @@ def accumulator(ufunc: np.ufunc, operand: DType, requested: DType | None) -> DTy
 
 def _sum(operands: list[NDArray[Any]], axes: tuple[int, ...], keepdims: bool) -> Any:
     reduction: Callable[..., Any] = np.add.reduce
-    return reduction(operands[0], axes, keepdims=keepdims, where=operands[1].astype(bool) if operands[1:] else True)
+    mask = operands[1][..., None].view(bool)[..., 0] if operands[1:] else True  # A cast would lose its strides.
+    return reduction(operands[0], axes, keepdims=keepdims, where=mask)
 
 
 def deliver(value: Value, order: Order, out: Any) -> Lazy:
