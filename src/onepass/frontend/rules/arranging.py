@@ -163,7 +163,7 @@ def _spread(x: Lazy, shape: Shape) -> Lazy:
 
 def _broadcast_with_warning(array: NDArray[Any], shape: Shape) -> Any:
     """Unlike that of broadcast_to, this view can be written to."""
-    return np.broadcast_arrays(array, np.broadcast_to(False, shape))[0]
+    return np.broadcast_arrays(array, np.broadcast_to(np.empty_like(array, shape=()), shape))[0]
 
 
 @rule(np.meshgrid, keeps_subclass=True)
