@@ -10,7 +10,7 @@ from triton.backends.nvidia.compiler import get_ptxas
 from onepass.backends.gpu.codegen import triton_source
 from onepass.backends.gpu.toolchain import compile_source
 from onepass.frontend import record
-from onepass.frontend.recording import Evaluation
+from onepass.frontend.tracing.recording import Evaluation
 from onepass.lower.lowering import lower
 from onepass.options import Settings
 from onepass.passes.share import share

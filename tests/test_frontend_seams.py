@@ -13,9 +13,9 @@ import pytest
 from agreement import agree, assert_same, outcome, program, sample
 
 import onepass
-from onepass.frontend import pending
-from onepass.frontend.storage import Storage
-from onepass.frontend.tape import Tape
+from onepass.frontend.tracing import pending
+from onepass.frontend.tracing.storage import Storage
+from onepass.frontend.tracing.tape import Tape
 from onepass.runtime import program as runtime
 
 

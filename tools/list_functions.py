@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import onepass.frontend  # noqa: F401  It registers the rules.
-from onepass.frontend.dispatch import RULES
+from onepass.frontend.arrays.dispatch import RULES
 from onepass.frontend.rules import complex_math, special
 from onepass.ir.operators import OPERATORS
 

@@ -2,7 +2,7 @@
 
 from onepass.frontend.decorator import jit
 from onepass.frontend.errors import Fallback, TraceError
-from onepass.frontend.recording import Evaluation, LibraryCall, Recording
 from onepass.frontend.tracer import record
+from onepass.frontend.tracing.recording import Evaluation, LibraryCall, Recording
 
 __all__ = ["Evaluation", "Fallback", "LibraryCall", "Recording", "TraceError", "jit", "record"]

@@ -9,15 +9,16 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass.frontend import errstate, foreign, reflection, tracer
+from onepass.frontend import errstate, foreign, tracer
+from onepass.frontend.boundary import reflection
+from onepass.frontend.boundary.objects import Wrapper
 from onepass.frontend.errors import Fallback, MixedDevices, TraceError
 from onepass.frontend.lazy.calls import call_and_evaluate
 from onepass.frontend.lazy.handle import LazyArray
 from onepass.frontend.ledger import Account, Contest, Ledger, size_class
-from onepass.frontend.objects import Wrapper
-from onepass.frontend.places import ON_HOST, is_cupy
-from onepass.frontend.tape import Ref, Replay, Verdict
-from onepass.frontend.trace import Trace
+from onepass.frontend.tracing.places import ON_HOST, is_cupy
+from onepass.frontend.tracing.tape import Ref, Replay, Verdict
+from onepass.frontend.tracing.trace import Trace
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Shape
 from onepass.runtime.counters import counts

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onepass.frontend import purity
-from onepass.frontend.places import is_cupy
+from onepass.frontend.tracing.places import is_cupy
 from onepass.runtime import cuda
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.

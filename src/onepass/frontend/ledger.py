@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend.tape import Ref, Replay, Verdict
-from onepass.frontend.trace import Trace
+from onepass.frontend.tracing.tape import Ref, Replay, Verdict
+from onepass.frontend.tracing.trace import Trace
 from onepass.ir.memo import cached_property
 
 FREE_LOSSES = 6

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import dispatch, purity, selection
-from onepass.frontend.array import Lazy, decide, reveal, type_of
-from onepass.frontend.dispatch import RULES, perform
+from onepass.frontend import purity
+from onepass.frontend.arrays import dispatch, selection
+from onepass.frontend.arrays.array import Lazy, decide, reveal, type_of
+from onepass.frontend.arrays.dispatch import RULES, perform
 from onepass.frontend.rules import (
     arranging,
     borrowed,
@@ -28,8 +29,8 @@ from onepass.frontend.rules import (
     shaping,
     statistics,
 )
-from onepass.frontend.trace import abandon
-from onepass.frontend.windows import c_order
+from onepass.frontend.tracing.trace import abandon
+from onepass.frontend.tracing.windows import c_order
 
 RULE_MODULES = (arranging, borrowed, creation, filtered, grids, histograms, lookup, shaping, statistics)
 """They register their rules on import, as do those that are used below."""

@@ -9,13 +9,13 @@ import numpy as np
 
 from onepass import options
 from onepass.frontend import errstate, foreign, protocol
-from onepass.frontend.departure import Departure
+from onepass.frontend.boundary.departure import Departure
+from onepass.frontend.boundary.membrane import Changes, Membrane
+from onepass.frontend.boundary.objects import Outsider, Wrapper
 from onepass.frontend.errors import Abandoned, Fallback, raising_line
-from onepass.frontend.membrane import Changes, Membrane
-from onepass.frontend.objects import Outsider, Wrapper
-from onepass.frontend.recording import Recorder, Recording
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import Trace, active
+from onepass.frontend.tracing.recording import Recorder, Recording
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import Trace, active
 from onepass.ir.graph import SourceLine
 from onepass.runtime.device import GpuUnavailable
 from onepass.runtime.program import CheckFailed

@@ -7,7 +7,7 @@ from typing import Any
 
 from onepass import options
 from onepass.frontend import record
-from onepass.frontend.recording import Evaluation, LibraryCall
+from onepass.frontend.tracing.recording import Evaluation, LibraryCall
 from onepass.fusion.plan import Kernel, Plan, Refusal
 from onepass.ir.nodes import Node, View
 from onepass.lower.lowering import lower

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from onepass.frontend.errors import Fallback
-from onepass.frontend.recording import LibraryCall
+from onepass.frontend.tracing.recording import LibraryCall
 from onepass.fusion.plan import Refusal
 from onepass.ir.graph import SourceLine
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onepass.frontend.recording import LibraryCall
+from onepass.frontend.tracing.recording import LibraryCall
 from onepass.ir.graph import SourceLine
 from onepass.report.report import Findings, KernelReport
 

@@ -1,9 +1,9 @@
 """Lazy arrays for given nodes, which copy nothing that is in memory already."""
 
-from onepass.frontend.array import Lazy, fresh, read, whole
-from onepass.frontend.memory import Memory
-from onepass.frontend.trace import active
-from onepass.frontend.windows import Order, c_order, order_of
+from onepass.frontend.arrays.array import Lazy, fresh, read, whole
+from onepass.frontend.tracing.memory import Memory
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.windows import Order, c_order, order_of
 from onepass.ir import build
 from onepass.ir.nodes import Node
 from onepass.passes.simplify import drop_identity_view

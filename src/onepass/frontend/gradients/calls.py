@@ -4,9 +4,9 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onepass.frontend.array import Lazy, read
+from onepass.frontend.arrays.array import Lazy, read
 from onepass.frontend.gradients import products
-from onepass.frontend.history import Called, History
+from onepass.frontend.tracing.history import Called, History
 from onepass.ir.nodes import Node
 
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onepass.frontend.array import Lazy, read
+from onepass.frontend.arrays.array import Lazy, read
+from onepass.frontend.arrays.operands import as_array
 from onepass.frontend.gradients.arrays import array_of, unaliased
-from onepass.frontend.history import Called
-from onepass.frontend.operands import as_array
-from onepass.frontend.windows import Window, integers
+from onepass.frontend.tracing.history import Called
+from onepass.frontend.tracing.windows import Window, integers
 from onepass.ir import build
 from onepass.ir.index import every_position
 from onepass.ir.nodes import Node

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onepass.frontend import dispatch, pending
-from onepass.frontend.array import Lazy, fresh, read
+from onepass.frontend.arrays import dispatch
+from onepass.frontend.arrays.array import Lazy, fresh, read
 from onepass.frontend.errors import TraceError
 from onepass.frontend.gradients import calls
 from onepass.frontend.gradients.arrays import array_of, marked, unaliased
-from onepass.frontend.history import Event, History, Stored, Variables
-from onepass.frontend.trace import active
-from onepass.frontend.windows import Order
+from onepass.frontend.tracing import pending
+from onepass.frontend.tracing.history import Event, History, Stored, Variables
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.windows import Order
 from onepass.ir import build
 from onepass.ir.graph import ancestry
 from onepass.ir.nodes import DType, Input, Node, Shape

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend.array import realize, whole
+from onepass.frontend.arrays.array import realize, whole
 from onepass.frontend.errors import Abandoned, TraceError
 from onepass.frontend.gradients.trees import leaves, rebuilt
-from onepass.frontend.memory import Memory
-from onepass.frontend.recording import Recorder
-from onepass.frontend.trace import Trace, active
+from onepass.frontend.tracing.memory import Memory
+from onepass.frontend.tracing.recording import Recorder
+from onepass.frontend.tracing.trace import Trace, active
 from onepass.ir.graph import SourceLine
 
 

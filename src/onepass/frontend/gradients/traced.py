@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import reflection
-from onepass.frontend.array import Lazy, computed, read
+from onepass.frontend.arrays.array import Lazy, computed, read
+from onepass.frontend.arrays.operands import as_array
+from onepass.frontend.arrays.varying import Varying, pin
+from onepass.frontend.boundary import reflection
 from onepass.frontend.gradients.pullback import Pullback
 from onepass.frontend.gradients.trees import leaves, rebuilt
-from onepass.frontend.operands import as_array
-from onepass.frontend.varying import Varying, pin
 from onepass.ir import build
 from onepass.ir.nodes import Node, is_supported
 from onepass.passes.derivatives import is_inexact, wide

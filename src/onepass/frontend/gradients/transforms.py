@@ -6,15 +6,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import reflection, tracer
+from onepass.frontend import tracer
+from onepass.frontend.arrays.varying import pin
+from onepass.frontend.boundary import reflection
+from onepass.frontend.boundary.membrane import Membrane
 from onepass.frontend.decorator import Jitted
 from onepass.frontend.errors import TraceError
 from onepass.frontend.gradients import traced
 from onepass.frontend.gradients.resumable import Resumable
 from onepass.frontend.gradients.traced import Function, Misuse, Request
 from onepass.frontend.gradients.trees import leaves, rebuilt
-from onepass.frontend.membrane import Membrane
-from onepass.frontend.varying import pin
 
 Argnums: TypeAlias = int | Sequence[int]
 

@@ -16,11 +16,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from onepass.frontend import dispatch
-from onepass.frontend.dispatch import Rule
-from onepass.frontend.places import is_cupy
-from onepass.frontend.trace import active
-from onepass.frontend.varying import Varying
+from onepass.frontend.arrays import dispatch
+from onepass.frontend.arrays.dispatch import Rule
+from onepass.frontend.arrays.varying import Varying
+from onepass.frontend.tracing.places import is_cupy
+from onepass.frontend.tracing.trace import active
 from onepass.ir.nodes import Shape
 
 _R = TypeVar("_R", bound=Rule)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import foreign, reflection
-from onepass.frontend.places import is_cupy
-from onepass.frontend.proxy import handler_of
+from onepass.frontend import foreign
+from onepass.frontend.boundary import reflection
+from onepass.frontend.boundary.proxy import handler_of
+from onepass.frontend.tracing.places import is_cupy
 from onepass.runtime import cuda
 from onepass.runtime.contents import freeze
 from onepass.runtime.device import Array, module_of

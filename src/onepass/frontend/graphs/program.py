@@ -8,16 +8,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import dispatch, purity, reflection
-from onepass.frontend.array import Lazy
+from onepass.frontend import purity
+from onepass.frontend.arrays import dispatch
+from onepass.frontend.arrays.array import Lazy
+from onepass.frontend.boundary import reflection
 from onepass.frontend.decorator import Jitted
 from onepass.frontend.gradients.trees import leaves, rebuilt
 from onepass.frontend.graphs import values
 from onepass.frontend.graphs.batching import Batch, astype, create, repeated
 from onepass.frontend.graphs.graph import Graph
 from onepass.frontend.graphs.values import End, Value
-from onepass.frontend.places import is_cupy
-from onepass.frontend.trace import active
+from onepass.frontend.tracing.places import is_cupy
+from onepass.frontend.tracing.trace import active
 
 Function: TypeAlias = Callable[..., Any]
 Features: TypeAlias = Mapping[str, Any]

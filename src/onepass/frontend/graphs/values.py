@@ -16,7 +16,7 @@ import numpy as np
 from onepass.frontend.gradients.trees import leaves
 from onepass.frontend.graphs import batching
 from onepass.frontend.graphs.batching import Batch
-from onepass.frontend.trace import active
+from onepass.frontend.tracing.trace import active
 from onepass.ir.nodes import DType, Shape
 
 _METHODS = """all any argmax argmin argsort astype copy cumprod cumsum dot max mean min prod ravel repeat round

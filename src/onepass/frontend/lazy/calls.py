@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from onepass.frontend import errstate
-from onepass.frontend.array import Lazy, realize
+from onepass.frontend.arrays.array import Lazy, realize
+from onepass.frontend.arrays.selection import resolve, selections_in
 from onepass.frontend.errors import Abandoned
 from onepass.frontend.lazy.handle import LazyArray, adopted, evaluate, lazy
 from onepass.frontend.lazy.stream import stream
-from onepass.frontend.memory import is_traceable
-from onepass.frontend.selection import resolve, selections_in
+from onepass.frontend.tracing.memory import is_traceable
 
 Function = Callable[..., Any]
 

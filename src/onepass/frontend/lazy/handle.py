@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, fresh, read_value, reveal, whole
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, fresh, read_value, reveal, whole
+from onepass.frontend.arrays.library import read_only
 from onepass.frontend.lazy.stream import stream
-from onepass.frontend.library import read_only
-from onepass.frontend.memory import ARRAY_TYPES, Memory
+from onepass.frontend.tracing.memory import ARRAY_TYPES, Memory
 
 
 class LazyArray:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from onepass.frontend import dispatch, protocol, purity
+from onepass.frontend import protocol, purity
+from onepass.frontend.arrays import dispatch
 from onepass.frontend.lazy.calls import perform
 from onepass.frontend.lazy.handle import LazyArray, current, evaluate, lazy, view
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onepass.frontend.errors import Abandoned
-from onepass.frontend.memory import Memory
-from onepass.frontend.trace import Trace, active
+from onepass.frontend.tracing.memory import Memory
+from onepass.frontend.tracing.trace import Trace, active
 from onepass.ir.graph import SourceLine, ancestry
 from onepass.ir.nodes import Input, Node, Splice
 from onepass.runtime.program import CheckFailed

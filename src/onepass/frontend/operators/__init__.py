@@ -13,7 +13,7 @@ from onepass.frontend.decorator import jit
 from onepass.frontend.errors import TraceError
 from onepass.frontend.lazy import LazyArray, evaluate
 from onepass.frontend.operators import plain, traced
-from onepass.frontend.trace import active
+from onepass.frontend.tracing.trace import active
 
 __all__ = ["fold", "reduce", "scan", "scatter"]
 

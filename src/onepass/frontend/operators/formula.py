@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onepass.frontend.array import Lazy, computed
+from onepass.frontend.arrays.array import Lazy, computed
 from onepass.frontend.operators.fields import Field
-from onepass.frontend.trace import NOT_ELEMENTWISE, abandon
-from onepass.frontend.windows import c_order
+from onepass.frontend.tracing.trace import NOT_ELEMENTWISE, abandon
+from onepass.frontend.tracing.windows import c_order
 from onepass.ir import build
 from onepass.ir.graph import ancestry
 from onepass.ir.index import every_position, row_major_strides

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from onepass.frontend import varying
-from onepass.frontend.array import Lazy, computed, fresh, read
+from onepass.frontend.arrays import varying
+from onepass.frontend.arrays.array import Lazy, computed, fresh, read
+from onepass.frontend.arrays.operands import as_array, assigned, operand
+from onepass.frontend.arrays.selection import resolve, selections_in
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, operand
 from onepass.frontend.operators import fields
 from onepass.frontend.operators.fields import Field, leaves, rebuilt
 from onepass.frontend.operators.formula import Formula, unknowns
 from onepass.frontend.rules import scatters
 from onepass.frontend.rules.reductions import COMBINERS
 from onepass.frontend.rules.terms import BOOL, INT64, apply, count_scalar_loop
-from onepass.frontend.selection import resolve, selections_in
-from onepass.frontend.trace import NOT_ELEMENTWISE, abandon, active
-from onepass.frontend.values import real_only
-from onepass.frontend.windows import c_order, integer
+from onepass.frontend.tracing.trace import NOT_ELEMENTWISE, abandon, active
+from onepass.frontend.tracing.values import real_only
+from onepass.frontend.tracing.windows import c_order, integer
 from onepass.ir import build, combiners
 from onepass.ir.index import ZERO, every_position
 from onepass.ir.nodes import Combiner, DType, Law, Node, Shape, is_storage_only

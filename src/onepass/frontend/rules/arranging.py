@@ -6,15 +6,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, fresh, read_value
-from onepass.frontend.dispatch import holds_lazy, rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, fresh, read_value
+from onepass.frontend.arrays.dispatch import holds_lazy, rule
+from onepass.frontend.arrays.operands import as_array, assigned, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, traced
 from onepass.frontend.rules.creation import joined
 from onepass.frontend.rules.shaping import flatten, reshape, swapaxes
-from onepass.frontend.values import Value
-from onepass.frontend.windows import c_order, integer, integers
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import Value
+from onepass.frontend.tracing.windows import c_order, integer, integers
 from onepass.ir import build
 from onepass.ir.nodes import Shape
 

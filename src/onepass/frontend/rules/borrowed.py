@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import dispatch
-from onepass.frontend.array import Lazy
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.arrays import dispatch
+from onepass.frontend.arrays.array import Lazy
+from onepass.frontend.arrays.dispatch import Rule, rule
 from onepass.frontend.errors import Declined
 
 _CONVERTERS = (np.array, np.asarray, np.asanyarray)

@@ -9,7 +9,7 @@ import numpy as np
 
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import Term, term, where
-from onepass.frontend.values import Pair, Value, cast, parts
+from onepass.frontend.tracing.values import Pair, Value, cast, parts
 from onepass.ir import build
 from onepass.ir.nodes import DType
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, fresh, read_value, write
-from onepass.frontend.dispatch import Rule, holds_lazy, rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, fresh, read_value, write
+from onepass.frontend.arrays.dispatch import Rule, holds_lazy, rule
+from onepass.frontend.arrays.operands import as_array, assigned, operand, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, operand, traced
 from onepass.frontend.rules.terms import INT64, apply
-from onepass.frontend.trace import active
-from onepass.frontend.values import Value, compiled
-from onepass.frontend.windows import Order, c_order, integer, integers
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.values import Value, compiled
+from onepass.frontend.tracing.windows import Order, c_order, integer, integers
 from onepass.ir import build
 from onepass.ir.nodes import DType, Shape
 

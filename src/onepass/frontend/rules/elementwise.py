@@ -7,15 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import layouts, purity, values
-from onepass.frontend.array import Lazy, computed, fresh, read, read_value, type_of, write
-from onepass.frontend.dispatch import RULES, Rule, rule
+from onepass.frontend import purity
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, computed, fresh, read, read_value, type_of, write
+from onepass.frontend.arrays.dispatch import RULES, Rule, rule
+from onepass.frontend.arrays.operands import (
+    Operand,
+    as_array,
+    assigned,
+    common_dtype,
+    node_of,
+    operand,
+    traced,
+    value_of,
+)
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import Operand, as_array, assigned, common_dtype, node_of, operand, traced, value_of
 from onepass.frontend.rules import complex_math, special
 from onepass.frontend.rules.terms import BOOL, INT64, UINT64, apply, check_none, choose, widened
-from onepass.frontend.values import Value, compiled
-from onepass.frontend.windows import Order, integer
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import Value, compiled
+from onepass.frontend.tracing.windows import Order, integer
 from onepass.ir import build
 from onepass.ir.nodes import DType, Node
 from onepass.ir.operators import OPERATORS

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from onepass.frontend import values
-from onepass.frontend.array import Lazy, fresh, read, read_value
-from onepass.frontend.dispatch import ON_SELECTIONS, Rule
+from onepass.frontend.arrays.array import Lazy, fresh, read, read_value
+from onepass.frontend.arrays.dispatch import ON_SELECTIONS, Rule
+from onepass.frontend.arrays.operands import traced
+from onepass.frontend.arrays.selection import by_row, is_same_mask, selected, selections_in
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import traced
 from onepass.frontend.rules import filters, indexing, scatters, special
 from onepass.frontend.rules.reductions import COMBINERS
 from onepass.frontend.rules.terms import apply, check_none, choose
-from onepass.frontend.selection import by_row, is_same_mask, selected, selections_in
-from onepass.frontend.windows import c_order, integer
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.windows import c_order, integer
 from onepass.ir import combiners
 from onepass.ir.nodes import is_storage_only
 from onepass.ir.operators import OPERATORS

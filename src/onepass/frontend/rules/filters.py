@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import values
-from onepass.frontend.array import Lazy, fresh, read, read_value, write
-from onepass.frontend.dispatch import rule
+from onepass.frontend.arrays.array import Lazy, fresh, read, read_value, write
+from onepass.frontend.arrays.dispatch import rule
+from onepass.frontend.arrays.operands import as_array, assigned, node_of, traced
+from onepass.frontend.arrays.selection import by_row, is_same_mask, selected
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, node_of, traced
 from onepass.frontend.rules import elementwise, indexing, scatters
 from onepass.frontend.rules.shaping import EVERYTHING
 from onepass.frontend.rules.terms import BOOL, INT64, apply, check_none, choose, count_scalar_loop
-from onepass.frontend.selection import by_row, is_same_mask, selected
-from onepass.frontend.values import Value
-from onepass.frontend.windows import c_order, integer, order_of
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import Value
+from onepass.frontend.tracing.windows import c_order, integer, order_of
 from onepass.ir import build, combiners
 from onepass.ir.nodes import Node, Shape
 

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, fresh
-from onepass.frontend.dispatch import rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, fresh
+from onepass.frontend.arrays.dispatch import rule
+from onepass.frontend.arrays.operands import node_of, operand, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import node_of, operand, traced
 from onepass.frontend.rules.creation import joined
 from onepass.frontend.rules.shaping import diagonal
 from onepass.frontend.rules.terms import DOUBLE, SINGLE, Term, apply, where
-from onepass.frontend.windows import c_order, integer, integers
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.windows import c_order, integer, integers
 from onepass.ir import build
 from onepass.ir.nodes import Node, Shape
 

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onepass.frontend import purity
-from onepass.frontend.array import Lazy, computed, fetch, fresh, read, whole
-from onepass.frontend.dispatch import rule
+from onepass.frontend.arrays.array import Lazy, computed, fetch, fresh, read, whole
+from onepass.frontend.arrays.dispatch import rule
+from onepass.frontend.arrays.operands import as_array, node_of, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, node_of, traced
 from onepass.frontend.rules.lookup import count_passing, entry, integer_term
 from onepass.frontend.rules.reductions import reduce
 from onepass.frontend.rules.terms import (
@@ -31,8 +31,8 @@ from onepass.frontend.rules.terms import (
     where,
     widened,
 )
-from onepass.frontend.trace import active
-from onepass.frontend.windows import c_order
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.windows import c_order
 from onepass.ir import build, combiners
 from onepass.ir.nodes import DType, Node, Shape, is_storage_only
 

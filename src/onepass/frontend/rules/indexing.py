@@ -7,15 +7,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, computed, ensure_writeable, fresh, read, read_value, write
-from onepass.frontend.dispatch import rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, computed, ensure_writeable, fresh, read, read_value, write
+from onepass.frontend.arrays.dispatch import rule
+from onepass.frontend.arrays.operands import as_array, assigned, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, traced
 from onepass.frontend.rules.shaping import EVERYTHING, flatten
 from onepass.frontend.rules.terms import INT64, UINT64, apply, check_none
-from onepass.frontend.trace import active
-from onepass.frontend.windows import c_order, integer
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.windows import c_order, integer
 from onepass.ir import build
 from onepass.ir.nodes import Node
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import values
-from onepass.frontend.array import Lazy, computed, read_value
-from onepass.frontend.dispatch import rule
+from onepass.frontend.arrays.array import Lazy, computed, read_value
+from onepass.frontend.arrays.dispatch import rule
+from onepass.frontend.arrays.operands import as_array, node_of, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, node_of, traced
 from onepass.frontend.rules import terms
 from onepass.frontend.rules.creation import MOST_PARTS
 from onepass.frontend.rules.terms import BOOL, DOUBLE, INT64, Term, apply, check_none, where
-from onepass.frontend.windows import c_order
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.windows import c_order
 from onepass.ir import build
 from onepass.ir.nodes import Node
 

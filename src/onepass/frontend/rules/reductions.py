@@ -9,16 +9,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, computed, read, read_value
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, computed, read, read_value
+from onepass.frontend.arrays.dispatch import Rule, rule
+from onepass.frontend.arrays.operands import as_array, assigned, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, traced
 from onepass.frontend.rules.elementwise import call_ufunc, store, ufunc_of
 from onepass.frontend.rules.terms import BOOL, DOUBLE, HALF, INT32, INT64, SINGLE, apply, choose, widened
-from onepass.frontend.trace import active
-from onepass.frontend.values import Value, compiled
-from onepass.frontend.windows import Order, c_order, integer
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.values import Value, compiled
+from onepass.frontend.tracing.windows import Order, c_order, integer
 from onepass.ir import build, combiners
 from onepass.ir.nodes import DType, Shape, is_storage_only
 from onepass.ir.operators import OPERATORS

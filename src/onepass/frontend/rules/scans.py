@@ -8,17 +8,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, read_value
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, read_value
+from onepass.frontend.arrays.dispatch import Rule, rule
+from onepass.frontend.arrays.operands import as_array, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, traced
 from onepass.frontend.rules.reductions import COMBINERS, accumulator, deliver
 from onepass.frontend.rules.shaping import flatten
 from onepass.frontend.rules.statistics import total_skipping_nan
 from onepass.frontend.rules.terms import count_scalar_loop
-from onepass.frontend.values import compiled
-from onepass.frontend.windows import integer
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import compiled
+from onepass.frontend.tracing.windows import integer
 from onepass.ir import build, combiners
 from onepass.ir.nodes import Combiner, DType, is_storage_only
 from onepass.ir.operators import OPERATORS

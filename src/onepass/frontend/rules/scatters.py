@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from onepass.frontend.array import Lazy, ensure_writeable, read, write
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.arrays.array import Lazy, ensure_writeable, read, write
+from onepass.frontend.arrays.dispatch import Rule, rule
+from onepass.frontend.arrays.operands import as_array, assigned, node_of, operand, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, assigned, node_of, operand, traced
 from onepass.frontend.rules.indexing import in_range, items_of, spelled_out
 from onepass.frontend.rules.scans import combiner_for
 from onepass.frontend.rules.shaping import EVERYTHING
 from onepass.frontend.rules.terms import INT64, apply, count_scalar_loop
-from onepass.frontend.trace import active
-from onepass.frontend.values import real_only
-from onepass.frontend.windows import integer
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.values import real_only
+from onepass.frontend.tracing.windows import integer
 from onepass.ir import build, combiners
 from onepass.ir.nodes import Combiner, DType, Node, Shape
 

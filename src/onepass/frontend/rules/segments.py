@@ -11,16 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts
-from onepass.frontend.array import Lazy, fresh
-from onepass.frontend.dispatch import Rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, fresh
+from onepass.frontend.arrays.dispatch import Rule
+from onepass.frontend.arrays.operands import as_array, node_of, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, node_of, traced
 from onepass.frontend.rules.lookup import entry, integer_term, search
 from onepass.frontend.rules.reductions import accumulator
 from onepass.frontend.rules.scans import combiner_for
 from onepass.frontend.rules.terms import DOUBLE, INT64, SINGLE, Term, apply, assume_none, term, where
-from onepass.frontend.windows import integer
+from onepass.frontend.tracing.windows import integer
 from onepass.ir import build, combiners
 from onepass.ir.nodes import Combiner, Node
 

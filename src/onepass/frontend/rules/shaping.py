@@ -8,14 +8,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
-from onepass.frontend import layouts, values
-from onepass.frontend.array import Lazy, computed, fresh, read_value
-from onepass.frontend.dispatch import Rule, rule
+from onepass.frontend.arrays import layouts
+from onepass.frontend.arrays.array import Lazy, computed, fresh, read_value
+from onepass.frontend.arrays.dispatch import Rule, rule
+from onepass.frontend.arrays.operands import as_array, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, traced
 from onepass.frontend.rules.creation import converted, joined, with_rank
-from onepass.frontend.values import compiled
-from onepass.frontend.windows import Window, c_order, integer, integers
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import compiled
+from onepass.frontend.tracing.windows import Window, c_order, integer, integers
 from onepass.ir.nodes import Shape
 
 EVERYTHING = slice(None)

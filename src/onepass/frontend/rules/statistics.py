@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from onepass.frontend.array import Lazy, read
-from onepass.frontend.dispatch import RULES, Rule, rule
+from onepass.frontend.arrays.array import Lazy, read
+from onepass.frontend.arrays.dispatch import RULES, Rule, rule
+from onepass.frontend.arrays.operands import as_array, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.operands import as_array, traced
 from onepass.frontend.rules.borrowed import own_code
 from onepass.frontend.rules.reductions import divided, reduce, squared_modulus
 from onepass.frontend.rules.terms import DOUBLE, SINGLE, check_none
-from onepass.frontend.values import part_dtype
+from onepass.frontend.tracing.values import part_dtype
 
 
 def _numbers(a: Any, kinds: str = "biufc") -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from onepass.frontend import values
 from onepass.frontend.errors import Declined
-from onepass.frontend.trace import active
-from onepass.frontend.values import Value
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.trace import active
+from onepass.frontend.tracing.values import Value
 from onepass.ir import build, combiners
 from onepass.ir.nodes import Node, is_storage_only
 from onepass.ir.operators import OPERATORS

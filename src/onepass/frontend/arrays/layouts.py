@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from onepass.frontend.errors import Declined
-from onepass.frontend.windows import Order, Window, c_order, order_of
+from onepass.frontend.tracing.windows import Order, Window, c_order, order_of
 from onepass.ir.nodes import Shape
 
 

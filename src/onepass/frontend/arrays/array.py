@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onepass.frontend import values
 from onepass.frontend.errors import Declined
-from onepass.frontend.memory import Memory, is_traceable
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import abandon, active
-from onepass.frontend.values import Pair, Value, compiled
-from onepass.frontend.windows import Order, Window, dense
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.memory import Memory, is_traceable
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import abandon, active
+from onepass.frontend.tracing.values import Pair, Value, compiled
+from onepass.frontend.tracing.windows import Order, Window, dense
 from onepass.ir.nodes import DType, Node, Shape
 
 

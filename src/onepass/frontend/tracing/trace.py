@@ -12,20 +12,20 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from onepass.frontend import pending
-from onepass.frontend.borrowing import Borrowed
-from onepass.frontend.costs import Costs
-from onepass.frontend.cropping import crop
 from onepass.frontend.errors import Abandoned, Fallback, MixedDevices, user_line
-from onepass.frontend.history import History, edge_values
-from onepass.frontend.loops import Loop, Loops, Transients
-from onepass.frontend.memory import Memory
-from onepass.frontend.places import ON_HOST, Cuda, Place
-from onepass.frontend.recording import Recorder
-from onepass.frontend.storage import Storage, pending_values
-from onepass.frontend.tape import Ref, ScalarBits, Tape
-from onepass.frontend.values import as_complex, as_packed
-from onepass.frontend.windows import Order, Window
+from onepass.frontend.tracing import pending
+from onepass.frontend.tracing.borrowing import Borrowed
+from onepass.frontend.tracing.costs import Costs
+from onepass.frontend.tracing.cropping import crop
+from onepass.frontend.tracing.history import History, edge_values
+from onepass.frontend.tracing.loops import Loop, Loops, Transients
+from onepass.frontend.tracing.memory import Memory
+from onepass.frontend.tracing.places import ON_HOST, Cuda, Place
+from onepass.frontend.tracing.recording import Recorder
+from onepass.frontend.tracing.storage import Storage, pending_values
+from onepass.frontend.tracing.tape import Ref, ScalarBits, Tape
+from onepass.frontend.tracing.values import as_complex, as_packed
+from onepass.frontend.tracing.windows import Order, Window
 from onepass.ir.graph import Graph, Result, SourceLine, Update, ancestry
 from onepass.ir.nodes import Input, Node
 from onepass.runtime import program

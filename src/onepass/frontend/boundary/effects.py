@@ -9,12 +9,12 @@ from types import MethodType
 from typing import Any
 
 from onepass.frontend import purity
-from onepass.frontend.array import Lazy, fetch, whole
-from onepass.frontend.library import read_only
-from onepass.frontend.memory import is_traceable
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import abandon, active
-from onepass.frontend.varying import Varying, pin
+from onepass.frontend.arrays.array import Lazy, fetch, whole
+from onepass.frontend.arrays.library import read_only
+from onepass.frontend.arrays.varying import Varying, pin
+from onepass.frontend.tracing.memory import is_traceable
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import abandon, active
 
 _NOT_DRAWS = frozenset(["shuffle", "spawn", "get_state", "set_state"])
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from onepass.frontend import purity
-from onepass.frontend.array import Lazy, ensure_writeable, realize, snapshot, whole
-from onepass.frontend.memory import is_traceable
-from onepass.frontend.places import is_array, is_writeable, may_share_memory
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import Trace, abandon, active
+from onepass.frontend.arrays.array import Lazy, ensure_writeable, realize, snapshot, whole
+from onepass.frontend.tracing.memory import is_traceable
+from onepass.frontend.tracing.places import is_array, is_writeable, may_share_memory
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import Trace, abandon, active
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:

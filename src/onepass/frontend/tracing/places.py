@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from onepass.frontend import purity
-from onepass.frontend.tape import Ref, Tape
+from onepass.frontend.tracing.tape import Ref, Tape
 from onepass.runtime import cuda
 from onepass.runtime.device import HOST, Device
 

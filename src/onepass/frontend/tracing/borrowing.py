@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from onepass.frontend.memory import Memory, can_update, may_overlap_itself
-from onepass.frontend.places import is_writeable
-from onepass.frontend.tape import Ref, Tape
-from onepass.frontend.windows import Region
+from onepass.frontend.tracing.memory import Memory, can_update, may_overlap_itself
+from onepass.frontend.tracing.places import is_writeable
+from onepass.frontend.tracing.tape import Ref, Tape
+from onepass.frontend.tracing.windows import Region
 from onepass.fusion.updates import MOST_REGIONS
 from onepass.ir import build
 from onepass.ir.graph import Update

@@ -10,10 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from onepass.frontend import library, purity, selection, varying
-from onepass.frontend.array import Lazy
+from onepass.frontend import purity
+from onepass.frontend.arrays import library, selection, varying
+from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.errors import Declined
-from onepass.frontend.trace import active
+from onepass.frontend.tracing.trace import active
 
 Rule: TypeAlias = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)

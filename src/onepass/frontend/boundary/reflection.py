@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend import effects, errstate, purity
-from onepass.frontend.array import Lazy, type_of
-from onepass.frontend.membrane import Membrane
-from onepass.frontend.proxy import Proxy, handler_of
-from onepass.frontend.trace import abandon
-from onepass.frontend.varying import Varying, formula, pin
+from onepass.frontend import errstate, purity
+from onepass.frontend.arrays.array import Lazy, type_of
+from onepass.frontend.arrays.varying import Varying, formula, pin
+from onepass.frontend.boundary import effects
+from onepass.frontend.boundary.membrane import Membrane
+from onepass.frontend.boundary.proxy import Proxy, handler_of
+from onepass.frontend.tracing.trace import abandon
 
 
 def real_type(value: Any) -> type:

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import bytecode, effects, places, purity
-from onepass.frontend.array import Lazy, whole
+from onepass.frontend import purity
+from onepass.frontend.arrays.array import Lazy, whole
+from onepass.frontend.arrays.varying import NUMBER_TYPES, Varying
+from onepass.frontend.boundary import bytecode, effects
+from onepass.frontend.boundary.namespaces import Cell, Globals
+from onepass.frontend.boundary.proxy import Handler, Proxy
 from onepass.frontend.lazy.handle import LazyArray, view
-from onepass.frontend.memory import is_traceable
-from onepass.frontend.namespaces import Cell, Globals
-from onepass.frontend.proxy import Handler, Proxy
-from onepass.frontend.tape import SENTINELS, Ref
-from onepass.frontend.trace import Trace, abandon
-from onepass.frontend.varying import NUMBER_TYPES, Varying
+from onepass.frontend.tracing import places
+from onepass.frontend.tracing.memory import is_traceable
+from onepass.frontend.tracing.tape import SENTINELS, Ref
+from onepass.frontend.tracing.trace import Trace, abandon
 from onepass.runtime.cuda import required
 from onepass.runtime.device import Device
 

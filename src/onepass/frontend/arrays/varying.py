@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from onepass.frontend import purity
-from onepass.frontend.array import Lazy, computed
-from onepass.frontend.tape import Ref, ScalarBits
-from onepass.frontend.trace import abandon, active
+from onepass.frontend.arrays.array import Lazy, computed
+from onepass.frontend.tracing.tape import Ref, ScalarBits
+from onepass.frontend.tracing.trace import abandon, active
 from onepass.ir.nodes import DTYPES, Const, DType, Node
 
 NUMBER_TYPES = frozenset([float, int, np.float64, np.float32])

@@ -8,16 +8,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import effects, purity
-from onepass.frontend.array import Lazy, realize
-from onepass.frontend.membrane import Membrane, contents
-from onepass.frontend.memory import Memory, is_traceable
-from onepass.frontend.objects import Instance, Outsider, can_store
-from onepass.frontend.proxy import Proxy, handler_of, written
-from onepass.frontend.selection import Compressed
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import abandon
-from onepass.frontend.varying import Varying
+from onepass.frontend import purity
+from onepass.frontend.arrays.array import Lazy, realize
+from onepass.frontend.arrays.selection import Compressed
+from onepass.frontend.arrays.varying import Varying
+from onepass.frontend.boundary import effects
+from onepass.frontend.boundary.membrane import Membrane, contents
+from onepass.frontend.boundary.objects import Instance, Outsider, can_store
+from onepass.frontend.boundary.proxy import Proxy, handler_of, written
+from onepass.frontend.tracing.memory import Memory, is_traceable
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import abandon
 
 Builder: TypeAlias = Callable[[], Ref]
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onepass.formulas.casts import is_bfloat16
-from onepass.frontend.places import is_cupy, may_share_memory
-from onepass.frontend.tape import Ref
-from onepass.frontend.values import is_compiled, part_dtype
-from onepass.frontend.windows import Order, order_of
+from onepass.frontend.tracing.places import is_cupy, may_share_memory
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.values import is_compiled, part_dtype
+from onepass.frontend.tracing.windows import Order, order_of
 from onepass.ir import build
 from onepass.ir.nodes import DType, Node
 

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from onepass.frontend import pending
 from onepass.frontend.errors import TraceError, user_line
-from onepass.frontend.memory import Memory
-from onepass.frontend.windows import c_order
+from onepass.frontend.tracing import pending
+from onepass.frontend.tracing.memory import Memory
+from onepass.frontend.tracing.windows import c_order
 from onepass.ir.graph import Origin, SourceLine, ancestry
 from onepass.ir.nodes import Combining, Gather, Law, Map, Node, Splice, View
 from onepass.passes.derivatives import is_inexact, varies_with

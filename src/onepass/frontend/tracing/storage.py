@@ -7,9 +7,9 @@ import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 
-from onepass.frontend import pending
-from onepass.frontend.memory import Memory, input_for
-from onepass.frontend.tape import Ref
+from onepass.frontend.tracing import pending
+from onepass.frontend.tracing.memory import Memory, input_for
+from onepass.frontend.tracing.tape import Ref
 from onepass.ir.graph import ancestry
 from onepass.ir.nodes import Node
 

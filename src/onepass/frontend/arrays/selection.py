@@ -8,11 +8,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from onepass.frontend import values
-from onepass.frontend.array import Lazy, Selection, read, read_value, whole
-from onepass.frontend.memory import Memory
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import active
+from onepass.frontend.arrays.array import Lazy, Selection, read, read_value, whole
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.memory import Memory
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import active
 from onepass.ir import build
 from onepass.ir.nodes import DType, Input, Node, Shape
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onepass.frontend import purity
 from onepass.frontend.errors import TracedGlobals
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import abandon
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import abandon
 
 if TYPE_CHECKING:
-    from onepass.frontend.membrane import Membrane
+    from onepass.frontend.boundary.membrane import Membrane
 
 
 class Cell(NamedTuple):

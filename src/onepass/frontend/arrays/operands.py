@@ -4,10 +4,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import library, values
-from onepass.frontend.array import Lazy, fresh, read_value, snapshot
+from onepass.frontend.arrays import library
+from onepass.frontend.arrays.array import Lazy, fresh, read_value, snapshot
 from onepass.frontend.errors import Declined
-from onepass.frontend.values import Value, compiled
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import Value, compiled
 from onepass.ir.nodes import DType, Node
 
 Operand: TypeAlias = Lazy | np.generic | int | float | complex

@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from onepass.frontend.errors import TracedGlobals
-from onepass.frontend.memory import Memory
+from onepass.frontend.tracing.memory import Memory
 from onepass.ir.graph import ancestry
 from onepass.ir.nodes import Map, Node, View
 

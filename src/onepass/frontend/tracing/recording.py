@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from onepass.frontend.errors import Fallback, user_line
-from onepass.frontend.tape import Ref
+from onepass.frontend.tracing.tape import Ref
 from onepass.fusion.plan import Refusal
 from onepass.ir.graph import Graph, Origin, SourceLine, ancestry
 from onepass.ir.nodes import Node

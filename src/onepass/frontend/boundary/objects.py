@@ -15,13 +15,16 @@ from types import (
 )
 from typing import Any
 
-from onepass.frontend import bytecode, dispatch, effects, places, purity, reflection, varying
-from onepass.frontend.array import Lazy
+from onepass.frontend import purity
+from onepass.frontend.arrays import dispatch, varying
+from onepass.frontend.arrays.array import Lazy
+from onepass.frontend.boundary import bytecode, effects, reflection
+from onepass.frontend.boundary.membrane import Membrane
+from onepass.frontend.boundary.proxy import Proxy, handler_of, written
 from onepass.frontend.errors import user_frame
-from onepass.frontend.membrane import Membrane
-from onepass.frontend.proxy import Proxy, handler_of, written
-from onepass.frontend.tape import Ref
-from onepass.frontend.trace import abandon
+from onepass.frontend.tracing import places
+from onepass.frontend.tracing.tape import Ref
+from onepass.frontend.tracing.trace import abandon
 
 ABSENT: Any = object()
 _GENERIC = (object, SimpleNamespace, ModuleType, type, FunctionType, tuple, functools.partial, property, int, str, dict)
