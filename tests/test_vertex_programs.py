@@ -330,7 +330,7 @@ def test_plain_code_reads_a_graph_and_never_compares_its_edges(monkeypatch):
         np.add.at(out, graph.dst, h[graph.src])
         return out / np.maximum(graph.in_degrees, 1)[:, None]
 
-    monkeypatch.delattr(contents, "_sample")
+    monkeypatch.delattr(contents, "_hint")
     compiled, h = onepass.jit(average, strict=True), normal(211, 8)
     for seed in range(3):
         assert_agree(compiled(random_graph(seed=seed), h), average(random_graph(seed=seed), h))
