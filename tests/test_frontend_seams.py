@@ -105,6 +105,15 @@ def test_infinity_and_nan_keep_their_identity():
         assert_same(jitted(sample(4), number), function(sample(4), number))
 
 
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [("x + getattr(x.flags, 'owndata', 5)", "flags.owndata"), ("x, np.datetime64('today')", "reads the clock")],
+)
+def test_what_no_guard_could_follow_is_refused(source, reason):
+    with pytest.raises(onepass.TraceError, match=reason):
+        onepass.jit(program(source, "x"), strict=True)(sample(4))
+
+
 @pytest.mark.filterwarnings("error")
 def test_results_of_broadcast_arrays_bring_no_warning():
     function = program("np.broadcast_arrays([1.0, 2, 3, 4], x)[1] + 1", "x")

@@ -98,6 +98,9 @@ class Flags:
     def contiguous(self) -> bool:
         return self.c_contiguous
 
+    def __getattr__(self, name: str) -> Any:
+        abandon(f"it uses an array's .flags.{name}")
+
 
 def _array_ufunc(self: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if method == "__call__":

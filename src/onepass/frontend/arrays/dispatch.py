@@ -13,6 +13,7 @@ import numpy as np
 from onepass.frontend import purity
 from onepass.frontend.arrays import library, selection, varying
 from onepass.frontend.arrays.array import Lazy
+from onepass.frontend.arrays.nesting import leaves
 from onepass.frontend.errors import Declined
 from onepass.frontend.tracing.trace import active
 
@@ -97,7 +98,7 @@ def perform(
 
 
 def holds_lazy(value: Any) -> bool:
-    return type(value) is Lazy or (isinstance(value, list | tuple) and any(map(holds_lazy, value)))
+    return Lazy in map(type, leaves(value))
 
 
 def _is_mapped(value: Any) -> bool:

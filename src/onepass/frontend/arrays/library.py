@@ -9,6 +9,7 @@ import numpy as np
 
 from onepass.frontend import purity
 from onepass.frontend.arrays.array import Lazy, ensure_writeable, realize, snapshot, whole
+from onepass.frontend.arrays.nesting import leaves, map_leaves
 from onepass.frontend.tracing.memory import is_traceable
 from onepass.frontend.tracing.places import is_array, is_writeable, may_share_memory
 from onepass.frontend.tracing.tape import Ref
@@ -37,7 +38,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         def fill(value: Any) -> Any:
             return arrays.get(id(value), value)
 
-        return _map(fill, tuple(args)), {name: _map(fill, value) for name, value in kwargs.items()}
+        return map_leaves(fill, tuple(args)), {name: map_leaves(fill, value) for name, value in kwargs.items()}
 
     def invoke(protected: Container[int]) -> Any:
         arrays = {key: read_only(ref.value) if key in protected else ref.value for key, ref in refs.items()}
@@ -78,19 +79,8 @@ def _operands(arguments: list[Any]) -> dict[int, Lazy]:
         elif not purity.is_value(value) and not purity.is_inert_class(value):
             abandon(f"it passes {active.get().operation} an object that is not an array or a plain value")
 
-    _map(collect, arguments)
+    map_leaves(collect, arguments)
     return operands
-
-
-def _map(function: Callable[[Any], Any], value: Any) -> Any:
-    kind = type(value)
-    if kind is list or kind is tuple:
-        return kind([_map(function, item) for item in value])
-    if kind is slice:
-        return slice(function(value.start), function(value.stop), function(value.step))
-    if purity.is_named_tuple(kind):
-        return kind._make([_map(function, item) for item in value])
-    return function(value)
 
 
 def _targets(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Lazy]:
@@ -155,13 +145,13 @@ class _Outputs:
         """Memories that overlap behind the trace's back stay right for as long as none is written."""
         arrays = [ref.value for ref in self.new]
         for number, (x, array) in enumerate(zip(self._made, arrays, strict=True)):
-            viewed = [operand.memory for operand, ref in self._operands if _overlaps(ref.value, [array])]
+            viewed = [operand.memory for operand, ref in self._operands if overlaps(ref.value, [array])]
             if any(memory.is_modified or memory.is_snapshot for memory in viewed):
                 abandon(f"{self._trace.operation} makes a view of an array that the trace holds only a copy of")
             for memory in viewed:
                 memory.shared = True
             siblings = arrays[:number] + arrays[number + 1 :]
-            x.memory.shared = bool(viewed) or not is_writeable(array) or _overlaps(array, siblings)
+            x.memory.shared = bool(viewed) or not is_writeable(array) or overlaps(array, siblings)
 
 
 def _as_constant(value: Any) -> Any:
@@ -170,16 +160,14 @@ def _as_constant(value: Any) -> Any:
             abandon(f"{active.get().operation} gives a {type(item).__name__}")
         return item
 
-    return _map(vet, value)
+    return map_leaves(vet, value)
 
 
 def _arrays_in(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [array for item in value for array in _arrays_in(item)]
-    return [value] if isinstance(value, np.ndarray) else []
+    return [leaf for leaf in leaves(value) if isinstance(leaf, np.ndarray)]
 
 
-def _overlaps(array: Any, others: Sequence[Any]) -> bool:
+def overlaps(array: Any, others: Sequence[Any]) -> bool:
     return is_array(array) and any(other is array or may_share_memory(array, other) for other in others)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onepass.frontend.arrays.array import Lazy, Selection, read, read_value, whole
+from onepass.frontend.arrays.nesting import leaves
 from onepass.frontend.tracing import values
 from onepass.frontend.tracing.memory import Memory
 from onepass.frontend.tracing.tape import Ref
@@ -26,12 +27,7 @@ def selected(full: Lazy, mask: Lazy) -> Lazy:
 
 
 def selections_in(value: Any) -> Iterator[Lazy]:
-    if type(value) is Lazy:
-        if value.selection:
-            yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from selections_in(item)
+    return (leaf for leaf in leaves(value) if type(leaf) is Lazy and leaf.selection)
 
 
 def is_same_mask(first: Node, second: Node) -> bool:

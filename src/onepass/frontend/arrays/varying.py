@@ -15,6 +15,7 @@ import numpy as np
 
 from onepass.frontend import purity
 from onepass.frontend.arrays.array import Lazy, computed
+from onepass.frontend.arrays.nesting import map_leaves
 from onepass.frontend.tracing.tape import Ref, ScalarBits
 from onepass.frontend.tracing.trace import abandon, active
 from onepass.ir.nodes import DTYPES, Const, DType, Node
@@ -80,16 +81,13 @@ def formula(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def pin(value: Any) -> Any:
     """With real numbers in place of the varying ones, at any depth."""
-    kind = type(value)
-    if kind is Varying:
-        return value.pinned()
-    if kind is slice:
-        return slice(*pin((value.start, value.stop, value.step)))
-    if kind is dict:
+    return map_leaves(_pin_leaf, value)
+
+
+def _pin_leaf(value: Any) -> Any:
+    if type(value) is dict:
         return {key: pin(item) for key, item in value.items()}
-    if kind is list or kind is tuple:
-        return kind([pin(item) for item in value])
-    return kind._make(map(pin, value)) if purity.is_named_tuple(kind) else value
+    return value.pinned() if type(value) is Varying else value
 
 
 def as_operands(operation: str, args: Sequence[Any]) -> Any:

@@ -19,8 +19,7 @@ _OPCODES = {
 _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
 # Ways around a proxy, and the methods of real scalars that write files.
 _ATTRIBUTES = frozenset(["__class__", "__dict__", "__globals__", "__subclasses__", "gi_frame", "tofile", "dump"])
-
-
+_CLOCKS = ("now", "today")  # np.datetime64 is otherwise as pure as any scalar type.
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -94,6 +93,8 @@ def _obstacles(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[str, int
             yield f"it deletes the nonlocal {argument}", line
         elif name in _ATTRIBUTE_READS and argument in _ATTRIBUTES:
             yield f"it uses .{argument}", line
+        elif name == "LOAD_CONST" and type(argument) is str and argument in _CLOCKS and "datetime64" in code.co_names:
+            yield "it reads the clock", line
     if code.co_exceptiontable:
         yield from (("it has a try statement in a generator or an inner function", line) for line in _tries(code))
     for inner in _inner(code, outer):

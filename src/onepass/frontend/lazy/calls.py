@@ -13,6 +13,7 @@ import numpy as np
 
 from onepass.frontend import errstate
 from onepass.frontend.arrays.array import Lazy, realize
+from onepass.frontend.arrays.library import overlaps
 from onepass.frontend.arrays.selection import resolve, selections_in
 from onepass.frontend.errors import Abandoned
 from onepass.frontend.lazy.handle import LazyArray, adopted, evaluate, lazy
@@ -36,7 +37,7 @@ def perform(traced: Function | None, plain: Function, args: Sequence[Any], kwarg
     if any(x.dtype.hasobject for x in operands.values()) and getattr(result, "dtype", None) != np.object_:
         return result  # It may be one of the objects.
     real = [x for x in arrays if type(x) is not LazyArray]
-    return replace_leaves(result, lambda x: lazy(x) if is_real(x) and not _overlaps(x, real) else x)
+    return replace_leaves(result, lambda x: lazy(x) if is_real(x) and not overlaps(x, real) else x)
 
 
 def call_plainly(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -53,7 +54,7 @@ def call_plainly(function: Function, args: Sequence[Any], kwargs: Mapping[str, A
             output = np.asarray(output)  # A record is a view.
         if not isinstance(output, np.ndarray):
             return output
-        viewed = [x for x in mutable if _overlaps(output, [reals[id(x)]])]
+        viewed = [x for x in mutable if overlaps(output, [reals[id(x)]])]
         if same := [x for x in viewed if reals[id(x)] is output]:
             return same[0]
         if not viewed or type(output) is not np.ndarray:
@@ -109,7 +110,3 @@ def _has_rules(x: Lazy) -> bool:
 
 def _handle(x: Lazy, operands: Mapping[int, LazyArray]) -> LazyArray:
     return operands[id(x)] if id(x) in operands else LazyArray(x)
-
-
-def _overlaps(array: Any, others: Sequence[Any]) -> bool:
-    return any(other is array or np.may_share_memory(array, other) for other in others)

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from onepass.frontend.arrays.array import Lazy, fresh, read, read_value
 from onepass.frontend.arrays.dispatch import ON_SELECTIONS, Rule
+from onepass.frontend.arrays.nesting import map_leaves
 from onepass.frontend.arrays.operands import traced
 from onepass.frontend.arrays.selection import by_row, is_same_mask, selected, selections_in
 from onepass.frontend.errors import Declined
@@ -51,9 +52,7 @@ def _common_mask(arguments: Sequence[Any]) -> Lazy:
 
 
 def _full(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_full, value))
-    return value.selection.full if type(value) is Lazy and value.selection else value
+    return map_leaves(lambda x: x.selection.full if type(x) is Lazy and x.selection else x, value)
 
 
 def _ensure_broadcast(operands: Sequence[Any], rank: int) -> None:
