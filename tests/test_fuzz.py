@@ -95,6 +95,8 @@ FOUND = [
     "np.put_along_axis(a1, k2, a3, 0); return a1",
     # A broadcast mask has no say in the memory order of a sum.
     "a1: np.broadcast_to(array((2,), 'f8'), (1, 2, 2)), k2: array((2,), '?')): return a1.sum(0, where=k2)",
+    # A histogram of several dimensions is not contiguous.
+    "a1: array((9,), 'f8')): v2 = np.histogram2d(a1, a1, 3)[0]; v2.ravel()[0] = -1; return v2",
     # Real arrays have these attributes too.
     "a1: array((3,), 'f8')): a1.real = 2; return a1",
     "a1: array((3,), 'f8')): a1.imag = 2; return a1",

@@ -121,6 +121,8 @@ def histogramdd(
         for dimension, axis in enumerate(axes):
             counts = counts / axis.widths().reshape(-1, *[1] * (len(axes) - dimension - 1))
         counts = counts / total
+    elif len(shape) > 1:  # NumPy's counts are a view inside its bins for outliers, so that reshaping them copies.
+        counts = np.pad(counts, 1)[(slice(1, -1),) * len(shape)]
     return counts, [axis.edges for axis in axes]
 
 
