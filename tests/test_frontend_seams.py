@@ -98,10 +98,12 @@ def test_only_what_was_written_goes_back_to_the_caller(work, dtype, meanwhile):
     assert_same(ours, theirs)
 
 
-def test_infinity_and_nan_keep_their_identity():
-    function = program("x * 0 if y is np.inf else x * 2 if y is np.nan else -x if y is math.nan else x * y", math=math)
+@pytest.mark.parametrize("test", ["y is np.inf", "y is np.nan", "y is not usual", "y in (None, math.nan)"])
+def test_floats_keep_their_identity(test):
+    usual = 0.5
+    function = program(f"-x if {test} else x * y", math=math, usual=usual)
     jitted = onepass.jit(function, strict=True)
-    for number in (float("inf"), np.inf, 2.0, 3.0, np.inf, np.nan, math.nan, float("nan"), np.nan, float("inf")):
+    for number in 2 * [float("0.5"), usual, float("inf"), np.inf, 2.0, np.nan, math.nan, float("nan"), np.nan]:
         assert_same(jitted(sample(4), number), function(sample(4), number))
 
 

@@ -30,6 +30,8 @@ class Scan(NamedTuple):
     """What to run. It has no handlers, which would miss the errors that laziness puts off, and see a trace's own."""
     had_handlers: bool
     assigns_nonlocals: bool
+    tests_identity: bool
+    """Whether it has `in`, or `is` with anything but a constant."""
 
 
 @lru_cache(maxsize=1024)
@@ -39,7 +41,7 @@ def scan(code: CodeType, filename: str) -> Scan:
     runnable = code.replace(co_exceptiontable=b"") if has_try else code
     found = next(_obstacles(runnable, frozenset(code.co_freevars)), None)
     obstacle = found and Fallback(found[0], SourceLine(filename, found[1]))
-    return Scan(obstacle, runnable, has_try, _assigns(code, frozenset(code.co_freevars)))
+    return Scan(obstacle, runnable, has_try, _assigns(code, frozenset(code.co_freevars)), _tests_identity(code))
 
 
 def is_reading_callee(frame: FrameType) -> bool:
@@ -79,6 +81,13 @@ def _inner(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[CodeType, fr
 def _assigns(code: CodeType, outer: frozenset[str]) -> bool:
     here = any(x.opname == "STORE_DEREF" and x.argval in outer for x in dis.get_instructions(code))
     return here or any(starmap(_assigns, _inner(code, outer)))
+
+
+def _tests_identity(code: CodeType) -> bool:
+    return any(
+        test.opname == "CONTAINS_OP" or (test.opname == "IS_OP" and operand.opname != "LOAD_CONST")
+        for operand, test in pairwise(dis.get_instructions(code))
+    ) or any(_tests_identity(inner) for inner, _ in _inner(code, frozenset()))
 
 
 def _obstacles(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[str, int]]:

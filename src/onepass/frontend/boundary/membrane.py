@@ -19,7 +19,7 @@ from onepass.frontend.boundary.proxy import Handler, Proxy
 from onepass.frontend.lazy.handle import LazyArray, view
 from onepass.frontend.tracing import places
 from onepass.frontend.tracing.memory import is_traceable
-from onepass.frontend.tracing.tape import SENTINELS, Ref
+from onepass.frontend.tracing.tape import Ref
 from onepass.frontend.tracing.trace import Trace, abandon
 from onepass.runtime.cuda import required
 from onepass.runtime.device import Device
@@ -59,7 +59,8 @@ class Membrane:
         self._handler = handler
         self._entered: dict[int, tuple[Ref, Any]] = {}
         self._interchangeable: list[Ref] = []
-        self._assigns_nonlocals = False
+        self._floats: dict[int, tuple[Ref, Any]] = {}
+        self._assigns_nonlocals = self._tests_identity = False
         self._stand_ins: dict[int, Callable[..., Any]] = {}
 
     def enter_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
@@ -75,11 +76,9 @@ class Membrane:
     def enter(self, ref: Ref, name: str) -> Any:
         """What traced code sees of an outside value. The name is for reports."""
         tape, value, kind = self.tape, ref.value, type(ref.value)
+        if kind in NUMBER_TYPES:
+            return self._enter_number(ref, name)
         if purity.is_value(value):
-            if kind in NUMBER_TYPES and id(value) not in SENTINELS and self._changes(name, value):
-                self.trace.has_varying = True
-                tape.require("type({0}) is {1} and id({0}) not in SENTINELS", ref, tape.constant(kind))
-                return Varying(ref)
             tape.require_equal(ref)
             return value
         if kind is tuple or purity.is_named_tuple(kind):
@@ -146,6 +145,7 @@ class Membrane:
         if scan.obstacle:
             abandon(scan.obstacle.reason, scan.obstacle.where)
         self._assigns_nonlocals |= scan.assigns_nonlocals
+        self._tests_identity |= scan.tests_identity
         if id(function.__globals__) not in self.globals:
             self.globals[id(function.__globals__)] = Globals(self, function)
         cells = tuple([self._enter_cell(ref, number, name) for number, name in enumerate(code.co_freevars)])
@@ -160,6 +160,8 @@ class Membrane:
     def seal(self) -> None:
         """Objects that were told apart by identity must stay apart."""
         self.tape.require_distinct(self._interchangeable)
+        if self._tests_identity:
+            self.tape.require_distinct([ref for ref, _ in self._floats.values()])
         if self._assigns_nonlocals:
             self.tape.require_distinct([cell.original for cell in self.cells.values()])
 
@@ -200,6 +202,23 @@ class Membrane:
         items = self.tape.read_items(sequence)
         keys = [key if purity.is_value(key) else ... for key in labels] if labels else range(len(items))
         return [self.enter(item, f"{name}[{key!r}]") for item, key in zip(items, keys, strict=True)]
+
+    def _enter_number(self, ref: Ref, name: str) -> Any:
+        """One float outside is one inside, for `tolerance is DEFAULT` and `p is np.inf`."""
+        value, changes = ref.value, self._changes(name, ref.value)
+        if id(value) in self._floats:
+            first, inside = self._floats[id(value)]
+            self.tape.require("{} is {}", ref, first)
+            return inside
+        if changes:
+            self.trace.has_varying = True
+            self._require_type(ref)
+        else:
+            self.tape.require_equal(ref)
+        inside = Varying(ref) if changes else value
+        if type(value) is not int:  # Small integers are often one object by chance.
+            self._floats[id(value)] = ref, inside
+        return inside
 
     def _enter_array(self, ref: Ref, name: str) -> Any:
         self.tape.require_layout(ref)

@@ -4,7 +4,6 @@ Guards read the outside world and test it. Steps compute. A trace has no effects
 run before the first step. The source holds only templates of ours and numbered names: all else is a bound constant.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
@@ -26,9 +25,6 @@ class Verdict(Enum):
 
 MOST_STEPS = 12_000
 """A longer trace is not kept, so that a loop of any length runs in bounded memory."""
-
-SENTINELS = frozenset(map(id, (np.inf, np.nan, math.inf, math.nan)))
-"""The identities of the floats that people test for with `is`."""
 
 Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -118,13 +114,10 @@ class Tape:
     def require_equal(self, ref: Ref) -> None:
         value = ref.value
         same = "{0} == {1}"
-        if id(value) in SENTINELS:
-            same = "False"
-        elif isinstance(value, np.generic):
+        if isinstance(value, np.generic):
             same = "{0}.dtype == {1}.dtype and {0}.tobytes() == {1}.tobytes()"
-        elif isinstance(value, complex | range | tuple) or (isinstance(value, float) and not 0 < abs(value) < math.inf):
-            # Equality would confuse 0.0 with -0.0, and NaN with nothing.
-            same = "repr({0}) == repr({1}) and id({0}) not in SENTINELS"
+        elif isinstance(value, complex | range | tuple) or (isinstance(value, float) and not abs(value) > 0):
+            same = "repr({0}) == repr({1})"  # Equality would confuse 0.0 with -0.0, and NaN with nothing.
         self.require(f"{{0}} is {{1}} or type({{0}}) is type({{1}}) and {same}", ref, self.constant(value))
 
     def require_distinct(self, objects: Sequence[Ref]) -> None:
@@ -316,7 +309,7 @@ def _filled(template: str, operands: Sequence[Ref]) -> str:
 @lru_cache(maxsize=256)
 def _compiled(source: str) -> Callable[..., Replay]:
     namespace: dict[str, Any] = {"errstate": np.errstate, "ndarray": np.ndarray, "undone": _undone}
-    namespace |= {"SENTINELS": SENTINELS, **Verdict.__members__}
+    namespace |= Verdict.__members__
     exec(compile(source, "<onepass replay>", "exec"), namespace)
     bind: Callable[..., Replay] = namespace["bind"]
     return bind

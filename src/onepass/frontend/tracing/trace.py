@@ -166,7 +166,7 @@ class Trace:
         return memory
 
     def ensure_writeable(self, memory: Memory, window: Window) -> None:
-        """Called before each write."""
+        """Called before each write, which is through this window."""
         if memory.shared:
             abandon("it writes to an array that a library call has made a view of")
         if memory.origin is not None:
