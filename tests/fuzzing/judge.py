@@ -25,7 +25,7 @@ LEFT_TO_NUMPY = {
     "overlap": "",
     "a view of": "",
     "a table is out of order": "searchsorted|interp|digitize|histogram",
-    "assignment destination is read-only": r"copyto|\.at\(",  # NumPy does not always check.
+    "assignment destination is read-only": r"copyto|\.at\(|\.real =",  # NumPy does not always check.
     r"an operator on \w+\[.*\b0\b|an operand is empty|shape mismatch": "onepass",
 }
 """Patterns for the refusals that are no faults, and for what a program must hold to deserve each."""
