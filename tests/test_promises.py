@@ -174,3 +174,25 @@ def test_a_kernel_prints_the_same_in_every_process():
     options = {"cwd": Path(__file__).parent, "env": os.environ | {"PYTHONHASHSEED": "1"}, "text": True}
     assert subprocess.check_output(command, **options) == printed_kernels()
     assert all(word in printed_kernels() for word in ("for ", "accumulator", "exp("))
+
+
+PROTECTED_HALF = """
+import ctypes, mmap, numpy as np, onepass
+out = np.frombuffer(mmap.mmap(-1, 1 << 21))
+half = len(out) // 2
+ctypes.CDLL(None).mprotect(ctypes.c_void_p(out[half:].ctypes.data), 1 << 20, mmap.PROT_READ)
+
+@onepass.jit(strict=True)
+def assign(out, first, second):
+    out[first] = 1
+    out[second] = 2
+
+place = np.arange(len(out))
+assign(out, place < half, place < 100)
+assert out.sum() == half + 100
+"""
+
+
+def test_an_assignment_under_a_mask_writes_no_other_element():
+    """Another thread may be assigning to those. Here they are read-only, so a write would end the process."""
+    subprocess.run([sys.executable, "-c", PROTECTED_HALF], check=True)

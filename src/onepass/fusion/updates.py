@@ -10,7 +10,7 @@ from onepass.fusion.stage import Stage
 from onepass.ir import build
 from onepass.ir.graph import Update
 from onepass.ir.index import Position
-from onepass.ir.nodes import Node, Scatter, Splice
+from onepass.ir.nodes import Map, Node, Scatter, Splice, View
 
 MOST_REGIONS = 8
 
@@ -40,6 +40,20 @@ def commits_for(update: Update, users: Mapping[Node, int]) -> list[Commit]:
     if base is not update.target or len(regions) > MOST_REGIONS or sum(regions.values()) >= base.size:
         regions = {whole: base.size}
     return [Commit(update.target, region, build.select(update.value, region)) for region in regions]
+
+
+def assignment_masks(update: Stage, layouts: Layouts) -> list[Element]:
+    """The masks of `target[mask] = ...`, if an update is nothing but such assignments."""
+    masks, element = [], update.element
+    while operands := update.steps.get(element):
+        kind = element.node.kind
+        if isinstance(kind, Map) and kind.operator.name == "where":
+            masks.append(operands[0])
+        elif not isinstance(kind, View | Splice) or len(operands) > 1:
+            return []
+        element = operands[-1]
+    is_old = element.node is update.destination.node and layouts.address(element) == layouts.address(update.destination)
+    return masks if is_old else []
 
 
 def reads_destination(update: Stage, reader: Stage) -> bool:

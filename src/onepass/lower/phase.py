@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from onepass.fusion.element import Element, ragged_bounds
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
 from onepass.fusion.stage import Stage
+from onepass.fusion.updates import assignment_masks
 from onepass.ir.index import Axis, Index
 from onepass.ir.nodes import DType, Node
 from onepass.lower import ssa
@@ -61,11 +63,16 @@ class PhaseWriter:
         if self._stores and (destination := self.kernel.writes.get(stage.node)):
             address = space.address(destination.node, self.layouts.address(destination))
             if stage.is_update:
-                self._updates.append(ssa.Store(address, value, space.masks(address.axes)))
+                self._updates.append(ssa.Store(address, value, space.masks(address.axes) + self._assigned(stage)))
             else:
                 hint = self.schedule.streaming
                 streaming = None if hint is None else space.flag(hint, "streaming")
                 self.writer.add(ssa.Store(address, value, space.masks(address.axes), streaming))
+
+    def _assigned(self, update: Stage) -> tuple[Tile, ...]:
+        """Which elements an update assigns to. Writing back the others could undo another thread's work."""
+        conditions = [self.compute(condition, update) for condition in assignment_masks(update, self.layouts)]
+        return (functools.reduce(functools.partial(self.writer.apply, "bitwise_or"), conditions),) if conditions else ()
 
     def _write_body(self, body: Body, depth: int) -> None:
         outer_updates, self._updates = self._updates, []
