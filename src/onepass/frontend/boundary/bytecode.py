@@ -54,7 +54,7 @@ def _callee_offsets(code: CodeType) -> frozenset[int]:
     """In the source, a call is the next longer expression that starts where its callee does."""
     offsets: list[int] = []
     reads: dict[tuple[int | None, int], range] = {}
-    for instruction, following in pairwise(dis.get_instructions(code)):
+    for instruction, following in pairwise(_instructions(code)):
         span, name = instruction.positions, instruction.opname
         if span is None or span.col_offset is None or name in ("PUSH_NULL", "KW_NAMES", "PRECALL"):
             continue
@@ -67,9 +67,14 @@ def _callee_offsets(code: CodeType) -> frozenset[int]:
     return frozenset(offsets)
 
 
+@lru_cache(maxsize=16)
+def _instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
+    return tuple(dis.get_instructions(code))
+
+
 def _tries(code: CodeType) -> Iterator[int]:
     """The lines of its except and finally clauses."""
-    for instruction, following in pairwise(dis.get_instructions(code)):
+    for instruction, following in pairwise(_instructions(code)):
         if instruction.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
             yield (following.positions and following.positions.lineno) or code.co_firstlineno
 
@@ -79,21 +84,21 @@ def _inner(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[CodeType, fr
 
 
 def _assigns(code: CodeType, outer: frozenset[str]) -> bool:
-    here = any(x.opname == "STORE_DEREF" and x.argval in outer for x in dis.get_instructions(code))
+    here = any(x.opname == "STORE_DEREF" and x.argval in outer for x in _instructions(code))
     return here or any(starmap(_assigns, _inner(code, outer)))
 
 
 def _tests_identity(code: CodeType) -> bool:
     return any(
         test.opname == "CONTAINS_OP" or (test.opname == "IS_OP" and operand.opname != "LOAD_CONST")
-        for operand, test in pairwise(dis.get_instructions(code))
+        for operand, test in pairwise(_instructions(code))
     ) or any(_tests_identity(inner) for inner, _ in _inner(code, frozenset()))
 
 
 def _obstacles(code: CodeType, outer: frozenset[str]) -> Iterator[tuple[str, int]]:
     """`outer` names the variables that belong to a function outside the trace."""
     line = code.co_firstlineno
-    for instruction in dis.get_instructions(code):
+    for instruction in _instructions(code):
         name, argument = instruction.opname, instruction.argval
         line = (instruction.positions and instruction.positions.lineno) or line
         if name in _OPCODES:

@@ -7,7 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -341,7 +341,7 @@ class Trace:
         """The function that runs a program with this call's scalars."""
         varying = {slot: bits.source for slot, bits in enumerate(prepared.constants) if type(bits) is ScalarBits}
         if varying:
-            return self.tape.call(partial(_with_scalars, prepared, tuple(varying)), *varying.values())
+            return self.tape.call(_binder(prepared, tuple(varying)), *varying.values())
         key = prepared.with_constants, prepared.constants
         if self._latest_run is None or self._latest_run[0] != key:  # A loop's steps share one.
             self._latest_run = key, self.tape.operand(prepared.run)
@@ -363,8 +363,14 @@ def _inputs_of(roots: Iterable[Node]) -> tuple[Node, ...]:
     return tuple([node for node in ancestry(roots) if type(node.kind) is Input])
 
 
-def _with_scalars(prepared: program.Program, slots: Sequence[int], *scalars: Any) -> Any:
-    constants = list(prepared.constants)
-    for slot, scalar in zip(slots, scalars, strict=True):
-        constants[slot] = scalar.tobytes()
-    return prepared.with_constants(constants)
+def _binder(prepared: program.Program, slots: Sequence[int]) -> Callable[..., Any]:
+    """From the scalars in some slots to the run. A number that has changed once may well stay as it is."""
+
+    @lru_cache(1)
+    def bind(*bits: bytes) -> Any:
+        constants = list(prepared.constants)
+        for slot, value in zip(slots, bits, strict=True):
+            constants[slot] = value
+        return prepared.with_constants(constants)
+
+    return lambda *scalars: bind(*[scalar.tobytes() for scalar in scalars])
