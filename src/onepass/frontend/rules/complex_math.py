@@ -89,7 +89,9 @@ def _reciprocal(x: Any, y: Any) -> Parts:
     large, small = where(wide, x, y), where(wide, y, x)
     ratio = small / large
     divisor = large + small * ratio
-    return where(wide, 1, ratio) / divisor, -where(wide, ratio, 1) / divisor
+    with np.errstate(all="ignore"):
+        of_zero = float(np.reciprocal(0j).real)  # NaN or infinity, by the version of NumPy.
+    return where((x == 0) & (y == 0), of_zero, where(wide, 1, ratio) / divisor), -where(wide, ratio, 1) / divisor
 
 
 def _ordering(strictly: np.ufunc, at_a_tie: np.ufunc) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ A rule that takes `kept` leaves out the places at which that mask is false. That
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -40,13 +40,26 @@ def assign(x: Lazy, key: Any, value: Any, kept: Lazy | None = None) -> None:
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /, *, kept: Lazy | None = None) -> None:
-    x, items, terms = traced(a), items_of(indices), as_array(b)
+    x, items = traced(a), items_of(indices)
+    if type(b) in (int, float) and _at_takes_scalars_as_weak():
+        b = np.result_type(x.dtype, b).type(b)
+    terms = as_array(b)
     _prepare(x, [*items, terms])
     combiner = combiner_for(np.add if ufunc is np.subtract and x.dtype.kind != "b" else ufunc, x.dtype)
     if not _can_narrow(combiner.name, terms.dtype, x.dtype, b):
         raise Declined(f"NumPy combines {x.dtype} and {terms.dtype} in a wider dtype")
     part = node_of(terms, x.dtype)
     _update(x, items, apply("negative", part) if ufunc is np.subtract else part, combiner, kept)
+
+
+@cache
+def _at_takes_scalars_as_weak() -> bool:
+    """Newer versions of NumPy give a Python number the array's dtype, as other ufunc calls do."""
+    try:
+        np.add.at(np.zeros(1, np.uint8), 0, -1)
+    except (OverflowError, TypeError) as error:
+        return isinstance(error, OverflowError)
+    return False
 
 
 @lru_cache(maxsize=512)

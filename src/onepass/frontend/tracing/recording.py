@@ -56,7 +56,8 @@ class Recorder:
         self._origins: WeakKeyDictionary[Node, Origin] = WeakKeyDictionary()
 
     def computed(self, value: Node, operation: str) -> None:
-        origin = Origin(operation, user_line() or self._definition)
+        name = operation or type(value.kind).__name__.lower()  # A filter may be stored between operations.
+        origin = Origin(name, user_line() or self._definition)
         for node in ancestry([value], self._origins.__contains__):
             if node.inputs:
                 self._origins.setdefault(node, origin)
