@@ -97,6 +97,8 @@ FOUND = [
     "a1: np.broadcast_to(array((2,), 'f8'), (1, 2, 2)), k2: array((2,), '?')): return a1.sum(0, where=k2)",
     # A histogram of several dimensions is not contiguous.
     "a1: array((9,), 'f8')): v2 = np.histogram2d(a1, a1, 3)[0]; v2.ravel()[0] = -1; return v2",
+    # Complex scalars ignore a NaN in the imaginary part, where the real parts settle a comparison.
+    "a1: array((2,), 'c16')): a1[0] = complex(2, np.nan); return a1[0] > 1j, np.greater(a1[0], 1j)",
     # Real arrays have these attributes too.
     "a1: array((3,), 'f8')): a1.real = 2; return a1",
     "a1: array((3,), 'f8')): a1.imag = 2; return a1",

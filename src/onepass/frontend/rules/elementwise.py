@@ -58,6 +58,8 @@ def call_ufunc(
     loop = _resolve(ufunc, (*kinds, None if target is None else target.dtype), wanted, casting)
     nodes: list[Any] = [value_of(x, each) for x, each in zip(operands, loop, strict=False)]
     if loop[0].kind == "c":
+        if loop[-1].kind == "b" and spelling is not ufunc and not any(getattr(x, "ndim", 0) for x in operands):
+            raise Declined("NumPy compares complex scalars by rules of their own")
         is_power = ufunc is np.power
         value = (
             _complex_power(spelling, operands, nodes[0]) if is_power else complex_math.evaluate(ufunc.__name__, nodes)
