@@ -94,6 +94,8 @@ _ROWS = (
     _row(np.add, lambda a, b: a + b, "biuf", grad=lambda g, y, a, b: [g, g]),
     _row(np.subtract, lambda a, b: a - b, "iuf", grad=lambda g, y, a, b: [g, -g]),
     _row(np.multiply, lambda a, b: a * b, "biuf", grad=lambda g, y, a, b: [g * b, g * a]),
+    # The terms of a matrix product. Unlike those of `multiply`, they need not be rounded before they are summed.
+    Operator("times", np.multiply, lambda a, b: a * b, 2, "biuf", grad=lambda g, y, a, b: [g * b, g * a]),
     _row(np.divide, lambda a, b: a / b, "f", cost=8, grad=lambda g, y, a, b: [g / b, -(g / b) * y]),
     Operator("fma", _fma, lambda a, b, c: a.apply("fma", b, c), 3, "f", grad=lambda g, y, a, b, c: [g * b, g * a, g]),
     _row(np.negative, lambda x: -x, "iuf", grad=lambda g, y, x: [-g]),
