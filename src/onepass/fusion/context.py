@@ -31,6 +31,10 @@ class Budget:
     """Whether chunks may share out the length of a scan."""
     cuts_assignments: bool = False
     """Whether chunks share out a scatter in which the last value wins, which then takes a contest."""
+    few_product_rows: int = 256
+    """Fewer rows of a large matrix product do not keep the machine busy."""
+    most_spanning_sums: int = 1 << 20
+    """The largest product that each chunk may keep partial sums of."""
 
 
 @dataclass(frozen=True, slots=True)

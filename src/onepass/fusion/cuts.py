@@ -13,6 +13,8 @@ from onepass.ir.nodes import Filter, Node, Reduce
 
 def is_cut(stage: Stage, order: Sequence[Axis], budget: Budget) -> bool:
     """Whether chunks share out the axes that it combines along."""
+    if stage.is_product:
+        return stage.spans
     if stage.is_assignment:
         return budget.cuts_assignments
     if stage.is_stepwise:

@@ -17,6 +17,7 @@ from onepass.ir.build import count_pieces, ragged_parts, scatter_parts
 from onepass.ir.graph import ancestry
 from onepass.ir.index import ZERO, Axis, Index, Lookup, axes_in, is_intricate, ragged_axis, volume
 from onepass.ir.nodes import Filter, Input, Node, Reduce, Scatter, View
+from onepass.ir.products import are_terms, is_matrix_product
 
 COST_OF_MEMORY = 32
 """Storing an element and loading it again, in vector instructions."""
@@ -26,6 +27,8 @@ COST_OF_GATHER = 2
 """Gathering from a second array costs more than computing and storing a whole table would."""
 COST_OF_CACHE = 8
 """Storing and loading an element of a row that stays in cache."""
+PACKED_ONCE = 128
+"""An element of a factor that is used no more often than this is packed only once or twice."""
 
 
 @dataclass(eq=False)
@@ -114,7 +117,7 @@ class _Splitter:
     def _is_kept(self, node: Node, uses: Uses, is_per_edge: bool) -> bool:
         if _is_always_kept(node) or self._decided.get(node) or node in self._pinned:
             return True
-        if needs_no_memory(node) or not uses:
+        if needs_no_memory(node) or are_terms(node) or not uses:
             return False
         if not is_per_edge and any(is_intricate(element.position) for _, element in uses):
             return True
@@ -209,12 +212,19 @@ def _worth_keeping(node: Node, uses: Uses, cost: int, follows_reduction: bool) -
     if node.size == 1:
         return len(users) > 1 and cost > 8 * COST_OF_MEMORY
     if any(_repeats(draft, element) > 1 for draft, element in uses):
+        if all(is_matrix_product(draft.element.node) for draft in users):
+            return any(_is_costly_to_pack(draft, element, cost) for draft, element in uses)
         is_gathered = any(isinstance(index.atom, Lookup) for _, element in uses for index in element.position)
         # What follows a reduction can join its kernel, so it is kept for nothing.
         return follows_reduction or cost > (COST_OF_GATHER if is_gathered else COST_OF_MEMORY)
     if sum(len(at) - 1 for at in _varying_uses(uses)) * cost > COST_OF_A_SECOND_KERNEL:
         return sum(_share_visited(element) for _, element in uses) > 1.5
     return len(users) > 1 and cost > COST_OF_CACHE
+
+
+def _is_costly_to_pack(product: _Draft, element: Element, cost: int) -> bool:
+    """A factor is computed as it is packed, which may be once for each tile of the other factor, and for each window."""
+    return _share_visited(element) > 1 or (cost > COST_OF_CACHE and _repeats(product, element) > PACKED_ONCE)
 
 
 def _varying_uses(uses: Uses) -> Iterable[list[Element]]:

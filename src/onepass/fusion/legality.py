@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onepass.fusion.context import Budget, Context
 from onepass.fusion.cuts import is_cut, offset_rounds, uncut_axes
@@ -11,15 +11,18 @@ from onepass.fusion.kinds import initial_bins, takes_parameters
 from onepass.fusion.loops import Edge, loop_order, path
 from onepass.fusion.order import memory_order, preferences
 from onepass.fusion.plan import Refusal
+from onepass.fusion.products import can_span, lane_axes, on_its_own
 from onepass.fusion.stage import Stage
 from onepass.fusion.updates import reads_destination, reads_only_in_step
-from onepass.ir.index import Axis
+from onepass.ir.index import Axis, volume
 from onepass.ir.nodes import Node, Reduce
 
 NEEDS_THE_WHOLE = "this needs the whole {} first"
 OUT_OF_ORDER = "this runs from first to last, and the work next to it runs in another order"
 MOST_ROUNDS = 4
 """Each scan of a scan that chunks share out repeats all the work before it."""
+LARGE_PRODUCT = 1 << 22
+"""In instructions on elements."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,10 @@ class Nest:
 
 def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     """Producers come first in `stages`. A lone stage is refused only if it updates what it reads elsewhere."""
+    return _arrange([on_its_own(stage, context.budget) for stage in stages], context)
+
+
+def _arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     edges = _edges(stages, context)
     if isinstance(edges, Refusal):
         return edges
@@ -50,6 +57,9 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     if order is None:
         return context.refuse(stages[-1].node, OUT_OF_ORDER)
     if isinstance(order, Edge):
+        blocked = order.consumer
+        if blocked.is_product and not blocked.spans and can_span(blocked, context.budget):
+            return _arrange([replace(x, spans=True) if x is blocked else x for x in stages], context)
         return _unfinished(*order, context)
 
     late = _late_stages(stages, edges, order, context.budget)
@@ -57,7 +67,8 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
         if (producer in late) != (consumer in late and consumer in epilogues):
             return _unfinished(producer, consumer, context)
     nest = Nest(tuple(stages), tuple(order), tuple(natural), frozenset(stage.node for stage in late))
-    return _other_rows(nest, context) or _overwritten(nest, context) or _too_many_rounds(nest, context) or nest
+    refusals = (fault(nest, context) for fault in (_other_rows, _overwritten, _too_many_rounds, _hampered_product))
+    return next(filter(None, refusals), nest)
 
 
 def parameter_count(stages: Sequence[Stage]) -> int:
@@ -131,6 +142,21 @@ def _too_many_rounds(nest: Nest, context: Context) -> Refusal | None:
     cut = set(nest.order) - uncut_axes(nest.stages, nest.order, context.budget)
     for stage in itertools.chain(*offset_rounds(nest.stages, cut)[MOST_ROUNDS:]):
         return context.refuse(stage.node, f"one kernel would hold more than {MOST_ROUNDS} scans that feed each other")
+    return None
+
+
+def _hampered_product(nest: Nest, context: Context) -> Refusal | None:
+    products = [stage for stage in nest.stages if stage.is_product]
+    if not products or len(nest.stages) == 1:
+        return None
+    last, product = nest.stages[-1].node, max(products, key=lambda stage: stage.work)
+    paths = {stage: path(stage, nest.order) for stage in nest.main}
+    if any(stage.ragged for stage in paths) or not lane_axes(paths):
+        return context.refuse(last, "this runs in an order that does not suit the tiles of the {}", product.node)
+    shared = frozenset.intersection(*(stage.swept for stage in products))
+    rows = volume(shared - uncut_axes(nest.stages, nest.order, context.budget))
+    if rows < min(context.budget.few_product_rows, volume(product.swept)) and product.work > LARGE_PRODUCT:
+        return context.refuse(last, "with this, the {} would have too few rows to share among threads", product.node)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from onepass.fusion.axes import rigid_axes
@@ -38,35 +38,58 @@ def loop_order(
         return None
     order = first
 
+    has_product = any(stage.is_product for stage in stages)  # It takes tiles of memory, in any order.
+
     def require(pairs: set[Pair], longest_column: int) -> bool:
         """Nothing changes unless some order has these pairs too, and still walks memory well."""
         nonlocal order
         if any(order.index(outer) > order.index(inner) for outer, inner in pairs):
             candidate = best_order(loops, votes, required | pairs)
-            if not candidate or not all(_walks_well(stage, candidate, loops, longest_column) for stage in stages):
+            if not candidate:
+                return False
+            if not has_product and not all(_walks_well(stage, candidate, loops, longest_column) for stage in stages):
                 return False
             order = candidate
         required.update(pairs)
         return True
 
-    for edge in edges:
-        pairs = _outermost(edge.producer.kept, edge.producer.axes | edge.consumer.axes, loops)
-        if not require(pairs, LONGEST_HELD_COLUMN):
-            return edge
+    def unmet(edges: Iterable[Edge]) -> Edge | None:
+        return next((edge for edge in edges if not require(_completion(edge, loops), LONGEST_HELD_COLUMN)), None)
+
+    minor = _minor_edges(edges) if has_product else []
+    if edge := unmet(edge for edge in edges if edge not in minor):
+        return edge
     for stage in stages:  # Any other stage can do without, at the price of partial results in memory.
-        require(_outermost(stage.beside, stage.axes, loops), LONGEST_STREAMED_COLUMN)
-    return order
+        require(_outermost(stage.beside & stage.swept, stage.swept, loops), LONGEST_STREAMED_COLUMN)
+    return unmet(minor) or order
 
 
 def path(stage: Stage, order: Sequence[Axis]) -> list[Axis]:
     """The loops around a stage."""
-    return [axis for axis in order if axis in stage.axes]
+    return [axis for axis in order if axis in stage.swept]
+
+
+def _completion(edge: Edge, loops: Collection[Axis]) -> set[Pair]:
+    """Along a product's own loops, what it reads waits in cache."""
+    producer, consumer = edge
+    shared = producer.kept & consumer.swept if consumer.is_product else producer.kept
+    return _outermost(shared, producer.swept | consumer.swept, loops)
+
+
+def _minor_edges(edges: Sequence[Edge]) -> list[Edge]:
+    """Those that feed a product or go beside it. They must not spoil the order of the work on its result."""
+    derived: set[Stage] = set()
+    for producer, consumer in edges:
+        if producer.is_product or producer in derived:
+            derived |= {producer, consumer}
+    return [edge for edge in edges if edge.consumer.is_product or edge.producer not in derived]
 
 
 def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
     """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
     short: set[Axis] = set()
     ordered = {axis for stage in stages for axis in stage.ordered} | rigid_axes(stages)
+    ordered.update(*(stage.axes for stage in stages if stage.is_product))
     is_large = any(volume(stage.axes) > LARGE for stage in stages) and not any(stage.ragged for stage in stages)
     longest = SHORT_IN_LARGE_ARRAYS if is_large else SHORT
     for axis in sorted(natural[:0:-1], key=lambda axis: axis.extent > SHORT):
@@ -80,6 +103,8 @@ def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
 def _own_order(stage: Stage, loops: Sequence[Axis]) -> set[Pair]:
     """What it needs whatever else is in its kernel. A ragged axis lies inside its row."""
     pairs = set(itertools.pairwise(stage.ordered))
+    if stage.is_product:
+        pairs |= _outermost(stage.beside.difference(*stage.sides), stage.swept, loops)
     if stage.ragged and stage.ragged.row:
         is_grouping = len(stage.ragged.bounds) == 1  # Then all its other loops share a row's indices.
         inside = stage.axes if is_grouping else stage.along

@@ -132,6 +132,8 @@ class Merger:
         if 0 < len(copies) < len(nodes):
             reason = "this overwrites elements that are still to be read, so the new values are stored first"
             return context.refuse(copies[0], reason)
+        if first not in second.after | second.before and any(stage.is_product for stage in stages):
+            return context.refuse(blamed, "a matrix product gains nothing from work that only shares its operands")
         arrays = {node for stage in stages for node in stage.sources} - nodes
         stored = self.stored(stages)
         arrays |= {stage.destination.node for stage in stages if stage.node in stored}

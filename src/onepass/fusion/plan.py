@@ -72,7 +72,7 @@ def placed(body: Body, outer: tuple[Sweep, ...] = ()) -> Iterator[tuple[Stage, t
 @dataclass(frozen=True, slots=True)
 class Phase:
     rows: tuple[Axis, ...]
-    """The axes that are cut into chunks. Every stage lies inside their loops."""
+    """The axes that are cut into chunks. Every stage lies inside their loops, but for any that all chunks repeat."""
     body: Body
 
     @property

@@ -17,7 +17,7 @@ from onepass.fusion.sweeps import kernel_for
 from onepass.fusion.updates import commits_for, reads_destination, reads_only_in_step
 from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry
-from onepass.ir.index import axes_in, volume
+from onepass.ir.index import axes_in
 from onepass.ir.nodes import Filter, Node, Scatter
 
 LONGEST_UPDATE = 10**10
@@ -112,7 +112,7 @@ class _Planner:
 
 
 def _is_slow(group: Group) -> bool:
-    return sum(volume(stage.axes) * stage.cost for stage in group.nest.stages) > LONGEST_UPDATE
+    return sum(stage.work for stage in group.nest.stages) > LONGEST_UPDATE
 
 
 def _laid_out(stage: Stage, context: Context) -> Stage:

@@ -19,6 +19,7 @@ from onepass.ir.index import (
     flatten,
     row_major_strides,
     substitute,
+    volume,
 )
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import (
@@ -32,6 +33,7 @@ from onepass.ir.nodes import (
     Scatter,
     Splice,
 )
+from onepass.ir.products import is_matrix_product
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,8 @@ class Stage:
     """The operands of every element that is computed on the way."""
     reads: tuple[Element, ...]
     """Elements of inputs and of other stages."""
+    spans: bool = False
+    """For a matrix product: whether the kernel's loops run along its terms, so that its sums build up in memory."""
 
     @property
     def node(self) -> Node:
@@ -122,6 +126,27 @@ class Stage:
         return self.axes - self.along
 
     @cached_property
+    def is_product(self) -> bool:
+        return is_matrix_product(self.node)
+
+    @property
+    def factors(self) -> tuple[Element, ...]:
+        return self.steps[self.operands[0]]
+
+    @cached_property
+    def sides(self) -> tuple[frozenset[Axis], frozenset[Axis]]:
+        """For a product: its rows and its columns. Along each of those only one factor varies."""
+        a, b = (axes_in(factor.position) for factor in self.factors)
+        return self.beside - b, self.beside - a
+
+    @cached_property
+    def swept(self) -> frozenset[Axis]:
+        """The axes whose loops it may share with other stages. A product has loops of its own for the rest."""
+        if not self.is_product:
+            return self.axes
+        return self.axes.difference(*self.sides) if self.spans else self.beside
+
+    @cached_property
     def sequence(self) -> Index:
         """How many elements come before this one, if their order matters; otherwise zero."""
         dimensions, combiner = combined_dimensions(self.node), self.combiner
@@ -151,6 +176,23 @@ class Stage:
         combining = step_cost(self.node) if self.combiner else 0
         return combining + len(self.reads) + sum(step_cost(node) for node, _ in self.steps if node.size > 1)
 
+    @cached_property
+    def work(self) -> int:
+        """Instructions on elements. A product's factors are computed once, and its terms go two at a time."""
+        if not self.is_product:
+            return volume(self.axes) * (self.cost + 1)
+        factors = sum(volume(axes_in(factor.position)) for factor in self.factors)
+        return volume(self.axes) // 2 + factors * self.cost + self.node.size
+
+    def reads_for(self, element: Element) -> list[Element]:
+        """Those that one of its steps comes from."""
+        seen, pending = {element}, [element]
+        for step in pending:
+            fresh = [x for x in self.steps.get(step, ()) if x not in seen]
+            seen.update(fresh)
+            pending += fresh
+        return [read for read in self.reads if read in seen]
+
     def computed_indices(self) -> list[Index]:
         """Indices that are needed as numbers, not as addresses."""
         indices: list[Index] = []
@@ -171,4 +213,4 @@ class Stage:
 
         element, destination = moved(self.element, self.destination)
         steps = {moved(step)[0]: moved(*operands) for step, operands in self.steps.items()}
-        return Stage(element, destination, moved(*self.operands), steps, moved(*self.reads))
+        return Stage(element, destination, moved(*self.operands), steps, moved(*self.reads), self.spans)

@@ -10,7 +10,7 @@ from onepass.fusion.cuts import uncut_axes
 from onepass.fusion.element import Element
 from onepass.fusion.legality import Nest
 from onepass.fusion.loops import path
-from onepass.fusion.plan import Body, Kernel, Phase, Sweep
+from onepass.fusion.plan import Body, Kernel, Phase, Sweep, placed
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Node
@@ -21,8 +21,8 @@ def kernel_for(nest: Nest, stored: Collection[Node], context: Context) -> Kernel
     finish = [stage for stage in nest.stages if stage.node in nest.late]
     uncut = uncut_axes(nest.stages, nest.order, context.budget)
     return Kernel(
-        main=_phase({stage: path(stage, nest.order) for stage in nest.main}, uncut),
-        finish=_phase({stage: [axis for axis in nest.order if axis in stage.kept] for stage in finish}, ()),
+        main=_phase({stage: path(stage, nest.order) for stage in nest.main}, uncut, {*stored, *nest.late}),
+        finish=_phase({stage: [axis for axis in nest.order if axis in stage.kept] for stage in finish}, (), stored),
         memory_order=nest.memory_order,
         short=frozenset(nest.memory_order) - set(nest.order),
         reads=tuple(_reads(nest)),
@@ -49,14 +49,21 @@ def _with_contiguous_axes_joined(nest: Nest, stored: Collection[Node], context: 
     return nest
 
 
-def _phase(paths: Mapping[Stage, Sequence[Axis]], uncut: Collection[Axis]) -> Phase:
+def _phase(paths: Mapping[Stage, Sequence[Axis]], uncut: Collection[Axis], stored: Collection[Node]) -> Phase:
     body = inner = _body(paths)
     rows = []
-    while len(inner) == 1 and isinstance(inner[0], Sweep):
-        if inner[0].axis not in uncut:
-            rows.append(inner[0].axis)
-        inner = inner[0].body
+    while inner and isinstance(last := inner[-1], Sweep) and _is_prelude(inner[:-1], last, stored):
+        if last.axis not in uncut:
+            rows.append(last.axis)
+        inner = last.body
     return Phase(tuple(rows), body)
+
+
+def _is_prelude(items: Body, sweep: Sweep, stored: Collection[Node]) -> bool:
+    """Whether each chunk of the sweep may repeat them: they only prepare for a product, as its packing does."""
+    stages = [stage for stage, _ in placed(items)]
+    is_minor = not any(x.is_product or x.is_prefix or x.node in stored or sweep.axis in x.axes for x in stages)
+    return not stages or (is_minor and any(x.is_product and sweep.axis in x.kept for x, _ in placed(sweep.body)))
 
 
 def _body(paths: Mapping[Stage, Sequence[Axis]]) -> Body:

@@ -1,6 +1,7 @@
 """The value of one element of a stage, at the current step of the loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from onepass.fusion.element import Element
 from onepass.fusion.kinds import step_cost
@@ -21,6 +22,13 @@ class Elements:
 
     def lookup(self, atom: Lookup) -> Tile:
         return self._values[Element.of(atom)]
+
+    @contextmanager
+    def forgotten(self) -> Iterator[None]:
+        """For loops in which an element stands for other places than it does around them."""
+        outer, self._values = self._values, {}
+        yield
+        self._values = outer
 
     def compute(self, element: Element, stage: Stage, space: Space) -> Tile:
         pending = [element]  # A chain of operations may be longer than Python's stack.

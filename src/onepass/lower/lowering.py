@@ -23,6 +23,7 @@ from onepass.lower.launch import Counted, Launch
 from onepass.lower.member import Member
 from onepass.lower.partials import Partials
 from onepass.lower.phase import PhaseWriter
+from onepass.lower.products import Product, SpanningProduct
 from onepass.lower.reductions import Finish, Reduction
 from onepass.lower.scans import Compaction, Running
 from onepass.lower.scatters import Scattering
@@ -107,6 +108,8 @@ class _KernelLowering:
             kind, partials = stages[0].node.kind, totals.get(family) or self._partials.get(family)
             if family in self._contests:
                 yield Contest(phase, stages, self._bins[family], *self._contests[family])
+            elif stages[0].is_product:
+                yield SpanningProduct(phase, stages, partials) if partials else Product(phase, stages)
             elif isinstance(kind, Scatter):
                 yield Scattering(phase, stages, self._bins[family])
             elif isinstance(kind, Filter):

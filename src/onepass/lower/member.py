@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from onepass.fusion.element import Element
-from onepass.fusion.plan import Kernel, Sweep
+from onepass.fusion.plan import Kernel, Layouts, Sweep
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Combiner
 from onepass.lower.accumulate import identity
 from onepass.lower.schedule import Schedule
-from onepass.lower.space import Space
-from onepass.lower.ssa import Tile
+from onepass.lower.space import Bounds, Space
+from onepass.lower.ssa import Tile, TileAxis
 from onepass.lower.writer import Writer
 
 
@@ -21,6 +22,7 @@ class Host(Protocol):
     """The phase that is being written."""
 
     kernel: Kernel
+    layouts: Layouts
     schedule: Schedule
     writer: Writer
     space: Space
@@ -28,7 +30,11 @@ class Host(Protocol):
 
     def compute(self, element: Element, stage: Stage) -> Tile: ...
 
+    def load(self, element: Element) -> Tile: ...
+
     def deliver(self, stage: Stage, value: Tile) -> None: ...
+
+    def retiled(self, tiles: Mapping[Axis, TileAxis | None]) -> AbstractContextManager[None]: ...
 
 
 class Member:
@@ -41,14 +47,14 @@ class Member:
         self.path = [sweep.axis for sweep in phase.sweeps[self.stage]]
         self.depth = max((depth for depth, axis in enumerate(self.path, 1) if axis in self.stage.beside), default=0)
         """How many loops are outside the innermost run of those that it combines along."""
-        self.sums_in_blocks = False
+        self.works_in_blocks = False
 
     def start_chunk(self) -> None: ...
 
     def start(self) -> None:
         """Before the innermost run of loops that it combines along, which may be empty."""
 
-    def start_block(self) -> None: ...
+    def start_block(self, block: Bounds) -> None: ...
 
     def step(self) -> None: ...
 

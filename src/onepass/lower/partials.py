@@ -1,7 +1,6 @@
 """Totals that wait in memory: one slab for each chunk along the axes that a stage combines along."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 from onepass.fusion.plan import Kernel
 from onepass.fusion.stage import Stage
@@ -19,8 +18,8 @@ class Partials:
         assert stage.combiner
         self.slabs, self.slab_size = slabs, volume(stage.beside)
         self.fields = [flat_array(field.dtype, slabs * self.slab_size) for field in stage.combiner.identity]
-        axes = [axis for axis in kernel.memory_order if axis in stage.beside]
-        self._index = dense_index(axes, [axis.extent for axis in axes])
+        self.axes = [axis for axis in kernel.memory_order if axis in stage.beside]
+        self._index = dense_index(self.axes, [axis.extent for axis in self.axes])
 
     def load(self, member: Member, slab: Tile, *masks: Tile) -> list[Tile]:
         pairs = zip(self.fields, self._addresses(member, slab), strict=True)
@@ -32,10 +31,10 @@ class Partials:
 
     def clear(self, member: Member) -> None:
         """Set this chunk's totals to the identity."""
-        with ExitStack() as loops:
-            for axis in member.path:
-                if axis in member.stage.beside:
-                    loops.enter_context(member.space.loop(axis))
+        inner = [axis for axis in self.axes if axis not in member.path]
+        whole = member.phase.schedule.whole
+        looped = [axis for axis in (*member.path, *inner) if axis in member.stage.beside - member.phase.kernel.short]
+        with member.space.loops({axis: member.space.range(axis) for axis in looped if axis not in whole}):
             self.store(member, identity(member.writer, member.combiner))
 
     def _addresses(self, member: Member, slab: Tile) -> list[Address]:

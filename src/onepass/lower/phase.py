@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from onepass.fusion.element import Element, ragged_bounds
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
@@ -14,29 +15,34 @@ from onepass.ir.index import Axis, Index
 from onepass.ir.nodes import DType, Node
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS
+from onepass.lower.crossings import Crossings
 from onepass.lower.elements import Elements
 from onepass.lower.launch import Launch
 from onepass.lower.member import Member
+from onepass.lower.panels import Panel
 from onepass.lower.prefetch import gathered_ahead
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
 from onepass.lower.space import Space
-from onepass.lower.ssa import Address, Tile
+from onepass.lower.ssa import Address, Tile, TileAxis
 from onepass.lower.writer import Writer
 
 
 class PhaseWriter:
     def __init__(self, kernel: Kernel, body: Body, layouts: Layouts, schedule: Schedule, stores: bool = True) -> None:
-        self.kernel, self.layouts, self.schedule, self._stores = kernel, layouts, schedule, stores
+        self.kernel, self.layouts, self.schedule = kernel, layouts, schedule
         self.writer = Writer(schedule.index)
         self._elements = Elements(self.writer, self._read)
         self.space = Space(self.writer, schedule, kernel.short, self._elements.lookup)
-        self._body = tuple(_without_sweeps(body, schedule.whole))
+        self._body = tuple(_without_sweeps(_interchanged(body, schedule.outermost), schedule.whole))
         self.sweeps = dict(placed(self._body))
         self._members: dict[Stage, Member] = {}
         self._computed: dict[Node, Tile] = {}
         self._scratch = plan_scratch(self.sweeps, schedule)
+        self._writes = {x: kernel.writes[x.node] for x in self.sweeps if stores and x.node in kernel.writes}
         self._updates: list[ssa.Store] = []
+        self._panels: dict[Element | Stage, Panel] = {}
+        """What stands in for memory during a block of a sweep."""
 
     def launch(self, members: Iterable[Member]) -> Launch:
         self._members = {member.stage: member for member in members}
@@ -44,14 +50,24 @@ class PhaseWriter:
             member.start_chunk()
         self._write_body(self._body, 0)
         schedule, arrays = self.schedule, tuple(self.space.buffers)
-        scratch = {scratch.array for scratch in self._scratch.values()}
-        buffers = tuple(ssa.Buffer(array.dtype, array in scratch) for array in arrays)
-        routine = ssa.Routine(buffers, tuple(schedule.tiles.values()), self.writer.body, schedule.warps)
+        buffers = tuple(ssa.Buffer(array.dtype, array in self.space.scratch) for array in arrays)
+        routine = ssa.Routine(buffers, tuple(self.space.tiles), self.writer.body, schedule.warps)
         chunks = math.prod(map(schedule.chunks_along, schedule.chunk))
         return Launch(routine, arrays, tuple(self.space.arguments), chunks, schedule.workers)
 
     def compute(self, element: Element, stage: Stage) -> Tile:
         return self._elements.compute(element, stage, self.space)
+
+    def load(self, element: Element) -> Tile:
+        space = self.space
+        address = space.address(element.node, self.layouts.address(element))
+        masks = (*space.masks(address.axes), *map(space.test, element.bounds_tests()))
+        return self.writer.load(element.node.dtype, address, masks)
+
+    @contextmanager
+    def retiled(self, tiles: Mapping[Axis, TileAxis | None]) -> Iterator[None]:
+        with self.space.retiled(tiles), self._elements.forgotten():
+            yield
 
     def deliver(self, stage: Stage, value: Tile) -> None:
         """Hand a value to its users: in a register, through scratch space, or through memory."""
@@ -60,7 +76,9 @@ class PhaseWriter:
         if stage.node in self._scratch:
             address = self._scratch_address(stage.node)
             self.writer.add(ssa.Store(address, value, self._ends(stage.node, address)))
-        if self._stores and (destination := self.kernel.writes.get(stage.node)):
+        if stage in self._panels:
+            self._panels[stage].store(value)
+        elif destination := self._writes.get(stage):
             address = space.address(destination.node, self.layouts.address(destination))
             if stage.is_update:
                 self._updates.append(ssa.Store(address, value, space.masks(address.axes) + self._assigned(stage)))
@@ -94,23 +112,26 @@ class PhaseWriter:
         self._updates = outer_updates
 
     def _write_sweep(self, sweep: Sweep, depth: int, members: Sequence[Member]) -> None:
-        writer, space = self.writer, self.space
-        sums = [member for member in members if member.sums_in_blocks and member.stage in sweep.body]
-        if not sums:
+        space, blocking = self.space, self.schedule.blocking
+        blocked = [member for member in members if member.works_in_blocks and member.stage in sweep.body]
+        crossings = Crossings(self, sweep, self._writes)
+        if not blocked and not crossings:
             with space.loop(sweep.axis, self._ragged_range(sweep.axis), self._streamed_row(sweep)):
                 if self.schedule.prefetch and sweep.axis not in space.tile_axis:
                     self._prefetch(sweep)
                 self._write_body(sweep.body, depth + 1)
             return
-        start, stop = space.range(sweep.axis)
-        length = BLOCK_STEPS * self.schedule.step(sweep.axis)
-        with writer.loop(start, stop, length) as (first, _):
-            for member in sums:
-                member.start_block()
-            last = writer.apply("minimum", writer.apply("add", first, writer.constant(length)), stop)
-            with space.loop(sweep.axis, (first, last), self._streamed_row(sweep)):
+        length = (blocking.length if blocking else BLOCK_STEPS) * space.step(sweep.axis)
+        with space.blocks(sweep.axis, length) as block:
+            for member in blocked:
+                member.start_block(block)
+            crossings.start_block(block)
+            outer, self._panels = self._panels, self._panels | crossings.panels
+            with space.loop(sweep.axis, block, self._streamed_row(sweep)):
                 self._write_body(sweep.body, depth + 1)
-            for member in sums:
+            self._panels = outer
+            crossings.end_block()
+            for member in blocked:
                 member.end_block()
 
     def _ragged_range(self, axis: Axis) -> tuple[Tile, Tile] | None:
@@ -138,11 +159,11 @@ class PhaseWriter:
             self.writer.add(ssa.Prefetch(self.space.address(row.node, self.layouts.address(row))))
 
     def _read(self, element: Element) -> Tile:
-        node, space = element.node, self.space
+        node = element.node
+        if element in self._panels:
+            return self._panels[element].load()
         if node not in self._computed:
-            address = space.address(node, self.layouts.address(element))
-            masks = (*space.masks(address.axes), *map(space.test, element.bounds_tests()))
-            return self.writer.load(node.dtype, address, masks)
+            return self.load(element)
         if self._is_lost(node):
             self._recompute(next(stage for stage in self.sweeps if stage.node is node))
         if self.writer.is_visible(self._computed[node]):
@@ -165,14 +186,24 @@ class PhaseWriter:
         return node in self._computed and node not in self._scratch and not self.writer.is_visible(self._computed[node])
 
     def _ends(self, node: Node, address: Address) -> tuple[Tile, ...]:
-        """Scratch space is padded, but for ragged rows, which lie end to end."""
-        return () if self._scratch[node].row else self.space.masks(address.axes)
+        """Scratch space is padded to the schedule's own tiles, but for ragged rows, which lie end to end."""
+        padded = len(self.schedule.tiles) if self._scratch[node].row else 0
+        return self.space.masks(axis for axis in address.axes if axis >= padded)
 
     def _scratch_address(self, node: Node) -> Address:
-        writer, scratch = self.writer, self._scratch[node]
-        worker = writer.pure(ssa.Coordinate, writer.index, (), "worker")
-        base = writer.apply("multiply", worker, self.space.size(scratch.row, node))
+        scratch = self._scratch[node]
+        base = self.space.own_row(scratch.array, scratch.row)
         return self.space.address(scratch.array, scratch.index, base, scratch.lanes)
+
+
+def _interchanged(body: Body, outermost: Sequence[Axis]) -> Body:
+    for _ in outermost:
+        [sweep] = body
+        assert isinstance(sweep, Sweep)
+        body = sweep.body
+    for axis in reversed(outermost):
+        body = (Sweep(axis, body),)
+    return body
 
 
 def _without_sweeps(body: Body, axes: frozenset[Axis]) -> Iterator[Sweep | Stage]:

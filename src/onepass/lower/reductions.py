@@ -7,6 +7,7 @@ from onepass.lower.accumulate import Accumulator, combined, identity, is_float_s
 from onepass.lower.member import Host, Member
 from onepass.lower.partials import Partials, own_slab, revisits
 from onepass.lower.schedule import SLABS
+from onepass.lower.space import Bounds
 from onepass.lower.ssa import Tile
 
 
@@ -16,19 +17,22 @@ class Reduction(Member):
         self._partials = partials
         self._has_loops = self.depth < len(self.path)
         self._unrolled = self.stage.along & phase.kernel.short
-        self.sums_in_blocks = self._has_loops and is_float_sum(self.combiner) and not self.stage.ragged
+        self.works_in_blocks = self._has_loops and is_float_sum(self.combiner) and not self.stage.ragged
 
     def start_chunk(self) -> None:
         if self._partials and revisits(self):
             self._partials.clear(self)
 
     def start(self) -> None:
-        if self.sums_in_blocks:
+        if self.works_in_blocks:
             self._sum = lasting_accumulator(self.writer, self.combiner, self.space.tile_axes(self.stage.beside))
         elif self._has_loops:
-            self.start_block()
+            self._start_lanes()
 
-    def start_block(self) -> None:
+    def start_block(self, block: Bounds) -> None:
+        self._start_lanes()
+
+    def _start_lanes(self) -> None:
         self._lanes = Accumulator(self.writer, self.combiner, self.space.tile_axes(self.stage.axes - self._unrolled))
 
     def step(self) -> None:
@@ -44,7 +48,7 @@ class Reduction(Member):
 
     def end(self) -> None:
         if self._has_loops:
-            self._complete(self._sum.total() if self.sums_in_blocks else self._across_lanes(self._lanes.total()))
+            self._complete(self._sum.total() if self.works_in_blocks else self._across_lanes(self._lanes.total()))
 
     def _across_lanes(self, values: Sequence[Tile]) -> Sequence[Tile]:
         return self.writer.reduce_lanes(self.combiner, values, self.space.tile_axes(self.stage.along - self._unrolled))

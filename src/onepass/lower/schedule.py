@@ -9,7 +9,7 @@ import numpy as np
 
 from onepass.fusion.plan import Kernel, Layouts
 from onepass.fusion.stage import Stage
-from onepass.ir.index import Axis, axes_in
+from onepass.ir.index import Axis, Index, axes_in
 from onepass.ir.nodes import DType
 from onepass.lower.ssa import TileAxis
 
@@ -18,6 +18,21 @@ SLABS = Axis(-1, 1 << 62)
 FEW_BINS = 1024
 """So many are cheap to copy and combine, however little is scattered into them."""
 WIDE_INDEX = np.dtype(np.int64)
+
+
+@dataclass(frozen=True, slots=True)
+class Blocking:
+    """How products are cut up on a machine whose registers hold only a small tile of sums."""
+
+    columns: TileAxis
+    rows: int
+    """The tile of sums."""
+    length: int
+    """How many rows of sums are finished before the rest of their sweep reads them."""
+    depth: int
+    """How many terms are added in registers."""
+    across: int
+    """How many neighbours are moved at a time when a tile is transposed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +67,9 @@ class Schedule:
     """Assignments whose lanes and chunks go in any order, once each bin's last value has been found."""
     offsets_in_order: bool = True
     """Whether a scan adds up its chunks' totals one by one, so that a sum of non-negative terms never decreases."""
+    outermost: tuple[Axis, ...] = ()
+    """The first few rows, if their loops nest in another order than the plan's."""
+    blocking: Blocking | None = None
 
     def step(self, axis: Axis) -> int:
         return self.tiles[axis].size if axis in self.tiles else 1
@@ -73,9 +91,14 @@ def widest_item(stage: Stage, along: Axis | None = None) -> int:
 
 def transposed_axis(vector: Axis, stages: Sequence[Stage], kernel: Kernel, layouts: Layouts) -> Axis | None:
     """The axis along which arrays are contiguous that are not so along the vector."""
-    votes: Counter[Axis] = Counter()
-    for element in (*kernel.reads, *kernel.writes.values()):
-        address = layouts.address(element)
-        if address.is_affine and abs(address.coefficient(vector)) > 1:
-            votes.update(axis for axis in sorted(axes_in([address]) - kernel.short) if address.coefficient(axis) == 1)
-    return next((axis for axis, _ in votes.most_common() if all(axis in stage.axes for stage in stages)), None)
+    addresses = map(layouts.address, (*kernel.reads, *kernel.writes.values()))
+    votes = Counter(axis for address in addresses for axis in contiguous_across(vector, address))
+    shared = frozenset.intersection(*(stage.axes for stage in stages)) if stages else frozenset(votes)
+    return next((axis for axis, _ in votes.most_common() if axis in shared - kernel.short), None)
+
+
+def contiguous_across(vector: Axis, address: Index) -> list[Axis]:
+    """The axes along which an address is contiguous, if it is strided along the vector."""
+    if not address.is_affine or abs(address.coefficient(vector)) <= 1:
+        return []
+    return [axis for axis in sorted(address.axes) if address.coefficient(axis) == 1]

@@ -4,8 +4,9 @@ This is where sizes leave the code. Every number that is not part of the structu
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from onepass.ir.nodes import Const, DType, Node
 from onepass.ir.operators import BOOL, Operator, cast_to
 from onepass.lower import ssa
 from onepass.lower.schedule import Schedule
-from onepass.lower.ssa import Address, Tile
+from onepass.lower.ssa import Address, Tile, TileAxis
 from onepass.lower.writer import Writer
+
+Bounds: TypeAlias = tuple[Tile, Tile]
+"""(start, stop)"""
 
 # Chunks are numbered from zero, which spares their coordinates the sign rules of floor_divide.
 COUNT_DIVIDE = Operator("count_divide", np.floor_divide, lambda a, b: a.apply("divide", b), 2, "i")
@@ -29,13 +33,15 @@ class Space:
     def __init__(self, writer: Writer, schedule: Schedule, short: frozenset[Axis], lookup: Callable[[Lookup], Tile]):
         self.arguments: list[int | Node] = []
         self.buffers: dict[Node, int] = {}
+        self.scratch: set[Node] = set()
+        self.tiles = list(schedule.tiles.values())
         self.tile_axis = {axis: number for number, axis in enumerate(schedule.tiles)}
         self._writer, self._schedule, self._lookup = writer, schedule, lookup
         self._slots: dict[Hashable, int] = {}
         self._small_stride = max(SMALL_STRIDE, math.prod(sorted(axis.extent for axis in short)[-2:]))
         self._index: dict[Axis, Tile] = {}
         self._masks: dict[int, Tile] = {}
-        self._ranges: dict[Axis, tuple[Tile, Tile]] = {}
+        self._ranges: dict[Axis, Bounds] = {}
         self.chunk_coordinates: dict[Axis, Tile] = {}
         self._find_chunk()
         for axis in sorted(short.intersection(schedule.tiles) | schedule.whole.difference(schedule.chunk)):
@@ -54,22 +60,64 @@ class Space:
     def flag(self, value: bool, owner: Hashable) -> Tile:
         return self._writer.apply(cast_to(BOOL), self.size(int(value), owner))
 
-    def range(self, axis: Axis) -> tuple[Tile, Tile]:
+    def range(self, axis: Axis) -> Bounds:
         """The part of an axis that this chunk covers."""
         return self._ranges.get(axis) or (self._writer.constant(0), self.size(axis.extent, axis))
 
     @contextmanager
     def loop(
-        self, axis: Axis, bounds: tuple[Tile, Tile] | None = None, stored: tuple[Index, DType] | None = None
+        self, axis: Axis, bounds: Bounds | None = None, stored: tuple[Index, DType] | None = None
     ) -> Iterator[Tile]:
         """`stored` is the address and dtype of a store that is contiguous along the axis."""
         start, stop = bounds or self.range(axis)
         lead = self._lead(axis, start, *stored) if stored else None
-        with self._writer.loop(start, stop, self._schedule.step(axis), self.tile_axis.get(axis), lead) as (index, mask):
+        with self._writer.loop(start, stop, self.step(axis), self.tile_axis.get(axis), lead) as (index, mask):
             self._index[axis] = index
             if mask:
                 self._masks[self.tile_axis[axis]] = mask
             yield index
+
+    @contextmanager
+    def loops(self, box: Mapping[Axis, Bounds]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for axis, bounds in box.items():
+                stack.enter_context(self.loop(axis, bounds))
+            yield
+
+    @contextmanager
+    def blocks(self, axis: Axis, length: int) -> Iterator[Bounds]:
+        """A loop over parts of this chunk's range."""
+        writer, (start, stop) = self._writer, self.range(axis)
+        with writer.loop(start, stop, length) as (first, _):
+            yield first, writer.apply("minimum", writer.apply("add", first, writer.constant(length)), stop)
+
+    @contextmanager
+    def retiled(self, tiles: Mapping[Axis, TileAxis | None]) -> Iterator[None]:
+        """For loops that take some axes in other steps than the schedule's, even inside a loop along one of them."""
+        outer = self.tile_axis, self._index
+        self.tile_axis = {axis: number for axis, number in self.tile_axis.items() if axis not in tiles}
+        self._index = dict(self._index)
+        for axis, tile in tiles.items():
+            if tile:
+                self.tile_axis[axis] = len(self.tiles)
+                self.tiles.append(tile)
+        yield
+        self.tile_axis, self._index = outer
+
+    def step(self, axis: Axis) -> int:
+        return self.tiles[self.tile_axis[axis]].size if axis in self.tile_axis else 1
+
+    def current(self, axis: Axis) -> Bounds:
+        """The part of an axis that this step of its loop covers."""
+        writer, start, masks = self._writer, self._index[axis], self.masks(self.tile_axes([axis]))
+        count = writer.pure(ssa.CountLanes, writer.index, (), *masks) if masks else writer.constant(self.step(axis))
+        return start, writer.apply("add", start, count)
+
+    def own_row(self, array: Node, length: int) -> Tile:
+        """Where this worker's part of some scratch space starts."""
+        self.scratch.add(array)
+        worker = self._writer.pure(ssa.Coordinate, self._writer.index, (), "worker")
+        return self._writer.apply("multiply", worker, self.size(length, (array, "row")))
 
     def tile_axes(self, axes: Iterable[Axis]) -> list[int]:
         return sorted(self.tile_axis[axis] for axis in axes if axis in self.tile_axis)

@@ -14,6 +14,7 @@ from onepass.ir.graph import Graph, ancestry
 from onepass.ir.index import Axis, Index, axes_in, every_position
 from onepass.ir.nodes import Combiner, Gather, Input, Law, Map, Node, Reduce, Scatter, Splice, View
 from onepass.ir.operators import OPERATORS
+from onepass.ir.products import is_matrix_product
 
 EDGE_NUMBER = np.dtype(np.int32)
 FEWEST_EDGES, FEWEST_ROWS = 4096, 64
@@ -179,7 +180,7 @@ class _Lifter:
                 return [source] if is_kept and source.shape[0] == self._edges else None
             case Gather() if (rank := len(build.common_shape(node.inputs[1:]))) > 0:
                 return [x for x in node.inputs[1:] if self._is_by_edge(x, rank) and not self._is_grouped(x)]
-            case Reduce(_, dimensions, is_ragged=False) if 0 not in dimensions:
+            case Reduce(_, dimensions, is_ragged=False) if 0 not in dimensions and not is_matrix_product(node):
                 return list(node.inputs)
             case Splice(region) if len(region[0]) == self._edges:
                 return list(node.inputs)

@@ -186,7 +186,7 @@ class _Printer:
             self._aligned_loop(loop, axis, start, stop, tiles.get(loop.lead))
             return
         if loop.step > narrow:
-            end_of_whole = stop - ((stop - start) & (loop.step - 1))
+            end_of_whole = stop - (stop - start).view(np.uint64).apply("remainder", loop.step).view(INDEX)
             self._steps(loop, start, end_of_whole, loop.step)
             start = end_of_whole
         self._narrow_steps(loop, axis, start, stop)

@@ -33,6 +33,10 @@ class Processor:
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has("avx512bw") or self.has("neon") else 16
+
 
 @cache
 def host() -> Processor:

@@ -7,6 +7,7 @@ the number of threads, so a result has the same bits however many there are.
 import math
 from collections.abc import Mapping, Sequence
 
+from onepass.backends.cpu import products
 from onepass.backends.cpu.machine import Processor
 from onepass.fusion.axes import rigid_axes
 from onepass.fusion.kinds import step_cost
@@ -25,7 +26,7 @@ MOST_TILE_COST, MOST_TILE_ROWS = 900, 16
 TRANSPOSED_ROWS, SHARING_ROWS = 8, 4
 CHUNK_SECONDS = 12e-6
 """Less work than this is not worth handing to another thread."""
-MOST_CHUNKS = 512
+MOST_CHUNKS, CHUNK_TILES, MOST_PRODUCT_SLABS = 512, 8, 32
 COLUMN_STRIP, COLUMN_ROWS = 4096, 256
 """A chunk of a reduction down columns: its partial results stay in cache, and are few beside its input."""
 TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 64
@@ -41,12 +42,17 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     paths = {stage: [sweep.axis for sweep in sweeps] for stage, sweeps in placed(phase.body)}
     tiles = {axis: TileAxis(axis.extent, 1) for axis in kernel.memory_order if axis in kernel.short}
     transposed, ordered = None, {axis for stage in paths for axis in stage.ordered} | rigid_axes(paths)
-    for axis in _vector_axes(kernel, paths):
+    blocking, outermost, least, fixed = None, (), dict.fromkeys(phase.rows, 1), []
+    if phase is kernel.main and (multiplying := [stage for stage in paths if stage.is_product]):
+        blocking = products.blocking(multiplying, processor)
+        vector, outermost = products.orientation(kernel, paths, layouts, blocking.columns)
+        tiles[vector], least, fixed = blocking.columns, products.least_rows(kernel, vector, blocking.columns), [vector]
+    for axis in _vector_axes(kernel, paths, fixed):
         stages = [stage for stage, path in paths.items() if axis in path]
         lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
         cost = sum(stage.cost * volume(stage.axes & kernel.short) for stage in stages)
         rows = 1
-        if not any(tile.lanes == 1 and other not in kernel.short for other, tile in tiles.items()):
+        if not blocking and not any(tile.lanes == 1 and other not in kernel.short for other, tile in tiles.items()):
             across = transposed_axis(axis, stages, kernel, layouts) if phase is kernel.main else None
             other, size = (
                 (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
@@ -58,7 +64,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
         tiles[axis] = TileAxis(min(unroll * lanes, MOST_LANES), lanes)
 
-    chunk = _chunk(kernel, phase, tiles, transposed)
+    chunk = _chunk(kernel, phase, tiles, transposed, least, 1 if blocking else CHUNK_TILES)
     scatters = [stage for stage in paths if isinstance(stage.node.kind, Scatter)]
     private = frozenset(stage for stage in scatters if _wants_private_bins(stage, chunk))
     owners = None
@@ -70,13 +76,21 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
     streaming = phase is kernel.main and kernel.bytes_read + kernel.bytes_written > STREAMING_BYTES
     return Schedule(
-        tiles, chunk, min(threads, chunks), streaming, prefetch=PREFETCH_STEPS, owners=owners, private_bins=private
+        tiles,
+        chunk,
+        min(threads, chunks),
+        streaming,
+        prefetch=PREFETCH_STEPS,
+        owners=owners,
+        private_bins=private,
+        outermost=outermost,
+        blocking=blocking,
     )
 
 
 def seconds(kernel: Kernel) -> float:
     """A rough estimate of one thread's time."""
-    instructions = sum(volume(stage.axes) * (stage.cost + 1) * widest_item(stage) / 64 for stage in kernel.main.stages)
+    instructions = sum(stage.work * widest_item(stage) / 64 for stage in kernel.main.stages)
     return max(instructions * 0.25e-9, (kernel.bytes_read + kernel.bytes_written) / 60e9)
 
 
@@ -97,12 +111,14 @@ def _least_for_a_slab(stage: Stage) -> int:
     if isinstance(stage.node.kind, Scatter):
         bins = stage.node.size // volume(stage.beside)
         return max(VALUES_FOR_A_PRIVATE_BIN * bins, volume(stage.along) // MOST_PRIVATE_SETS)
+    if stage.is_product:
+        return max(COLUMN_ROWS, volume(stage.swept) // MOST_PRODUCT_SLABS)
     return COLUMN_ROWS if stage.beside else 1
 
 
-def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[Axis]:
-    """The fastest in memory that can fill a vector, of which no two are in one nest of loops."""
-    chosen: list[Axis] = []
+def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]], fixed: Sequence[Axis]) -> list[Axis]:
+    """The fastest in memory that can fill a vector, of which no two are in one nest of loops, nor with a fixed one."""
+    chosen = list(fixed)
     stepwise = {axis for stage in paths for axis in stage.stepwise_axes}
     stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
     first = {path[0] for path in paths.values() if path}
@@ -111,7 +127,7 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]]) -> list[
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):
             chosen.append(axis)
-    return chosen
+    return chosen[len(fixed) :]
 
 
 def _sharing_axis(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Axis | None:
@@ -125,12 +141,19 @@ def _sharing_axis(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Axis |
     return None
 
 
-def _chunk(kernel: Kernel, phase: Phase, tiles: Mapping[Axis, TileAxis], transposed: Axis | None) -> dict[Axis, int]:
+def _chunk(
+    kernel: Kernel,
+    phase: Phase,
+    tiles: Mapping[Axis, TileAxis],
+    transposed: Axis | None,
+    least: dict[Axis, int],
+    fewest_tiles: int,
+) -> dict[Axis, int]:
     """A box of about the right amount of work, which takes inner axes whole before it grows along outer ones."""
-    rows = phase.rows
+    rows = list(least)
     work = seconds(kernel) if phase is kernel.main else seconds(kernel) / COLUMN_ROWS
     room = volume(rows) / min(max(work // CHUNK_SECONDS, 1), MOST_CHUNKS)
-    least, most = dict.fromkeys(rows, 1), {axis: axis.extent for axis in rows}
+    most = {axis: axis.extent for axis in rows}
     if transposed and transposed in rows[:-1]:
         least[transposed] = min(transposed.extent, TRANSPOSED_BLOCK_ROWS)
         least[rows[-1]] = most[rows[-1]] = min(rows[-1].extent, TRANSPOSED_STRIP)
@@ -147,7 +170,7 @@ def _chunk(kernel: Kernel, phase: Phase, tiles: Mapping[Axis, TileAxis], transpo
     room /= math.prod(least.values())
     for axis in reversed(rows):
         step = tiles[axis].size if axis in tiles else 1
-        floor = min(most[axis], 8 * step) if axis in tiles else 1
+        floor = min(most[axis], fewest_tiles * step) if axis in tiles else 1
         wanted = min(max(room * least[axis], least[axis], floor), most[axis])
         even_share = axis.extent / math.ceil(axis.extent / wanted)
         chunk[axis] = min(math.ceil(even_share / step) * step, axis.extent)

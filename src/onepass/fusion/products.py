@@ -1,0 +1,44 @@
+"""What matrix products ask of a kernel.
+
+A product takes the place of a map in the loops, and sums its terms in loops of its own. Or it spans the kernel's rows:
+they are its terms, as when the gradient of some weights is summed over a batch.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from onepass.fusion.context import Budget
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis
+from onepass.ir.products import sizes
+
+DEEP = 4096
+"""With more terms than this for each sum, they are shared out if the sums are few."""
+
+
+def can_span(stage: Stage, budget: Budget) -> bool:
+    rows, _, columns = sizes(stage.node)
+    return rows * columns <= budget.most_spanning_sums
+
+
+def on_its_own(stage: Stage, budget: Budget) -> Stage:
+    """In the form that suits it, before the rest of a kernel has a say."""
+    if not stage.is_product:
+        return stage
+    rows, depth, columns = sizes(stage.node)
+    spans = depth > max(DEEP, rows, columns) and can_span(stage, budget)
+    return stage if spans == stage.spans else replace(stage, spans=spans)
+
+
+def lane_axes(paths: Mapping[Stage, Sequence[Axis]]) -> set[Axis]:
+    """The axes that every product's tiles may lie along, given the loops around each stage."""
+    ordered = {axis for stage in paths for axis in stage.ordered}
+    return set.intersection(*(_lane_axes(stage, path) for stage, path in paths.items() if stage.is_product)) - ordered
+
+
+def _lane_axes(product: Stage, path: Sequence[Axis]) -> set[Axis]:
+    """A tile of one factor is packed, and the innermost loop runs through the other."""
+    if product.spans:
+        return set(product.along.intersection(path[-1:]))
+    rows, columns = product.sides
+    return set(rows if path[-1] in columns else columns)

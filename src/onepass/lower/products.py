@@ -1,0 +1,180 @@
+"""Matrix products, a tile of sums at a time.
+
+One factor is wide: it varies along the vector, and is packed so that each term is one aligned load. The other is thin:
+each of its elements is broadcast, so it is read where it lies unless it has to be computed.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from onepass.fusion.element import Element
+from onepass.fusion.stage import Stage
+from onepass.ir.index import Axis, axes_in, volume
+from onepass.ir.nodes import View
+from onepass.ir.products import accumulation
+from onepass.lower import ssa
+from onepass.lower.accumulate import identity
+from onepass.lower.member import Host, Member
+from onepass.lower.panels import Panel, transposing
+from onepass.lower.partials import Partials, own_slab
+from onepass.lower.space import Bounds
+from onepass.lower.ssa import Tile, TileAxis
+
+Source: TypeAlias = Callable[[], Tile]
+"""Gives a factor at the current step of the loops."""
+Box: TypeAlias = Mapping[Axis, Bounds]
+Tiles: TypeAlias = Mapping[Axis, TileAxis]
+
+FAR_STRIDE = 512
+"""In bytes. Terms that lie further apart than this crowd into a few sets of the cache."""
+
+
+class _Blocked(Member):
+    def __init__(self, phase: Host, stages: Sequence[Stage]) -> None:
+        super().__init__(phase, stages)
+        assert phase.schedule.blocking
+        self._blocking = phase.schedule.blocking
+        self._computed_here = {stage.node for stage in phase.sweeps}
+
+    def _multiply(self, wide: Source, thin: Source, rows: Box, vector: Axis, terms: Box, leave: Callable[[Tile], None]):
+        """The microkernel. It takes a tile of rows along their last axis."""
+        writer, space, row = self.writer, self.space, list(rows)[-1]
+        tiles = dict.fromkeys([*rows, *terms]) | {row: TileAxis(self._blocking.rows, 1)}
+        with self.phase.retiled(tiles), space.loops(rows):
+            sums = writer.declare(identity(writer, self.combiner)[0], space.tile_axes([row, vector]))
+            with space.loops(terms):
+                a, b = (wide(), thin()) if vector in self.stage.sides[0] else (thin(), wide())
+                writer.add(ssa.Assign(sums, writer.apply(accumulation(self.stage.node), a, b, writer.read(sums))))
+            leave(writer.read(sums))
+
+    def _factors(self, vector: Axis) -> Sequence[Element]:
+        """(wide, thin)"""
+        return self.stage.factors[:: 1 if vector in self.stage.sides[0] else -1]
+
+    def _source(self, factor: Element) -> Source:
+        return lambda: self.phase.compute(factor, self.stage)
+
+    def _packed(
+        self, factor: Element, source: Source, box: Box, lengths: Mapping[Axis, int], vector: Axis, across: Tiles = {}
+    ) -> Source:
+        """The box's axes have no open loop, but for the vector."""
+        box = {axis: box[axis] for axis in box if axis in axes_in(factor.position)}
+        panel = Panel(self.phase, factor.node.dtype, {**box, vector: self.space.current(vector)}, lengths)
+        reads = [read for read in self.stage.reads_for(factor) if read.node not in self._computed_here]
+        panel.visit(lambda: panel.store(source()), [vector], across or transposing(self.phase, vector, reads, box))
+        return panel.load
+
+    def _thin(self, factor: Element, box: Box, lengths: Mapping[Axis, int]) -> Source:
+        """The box's last axis is that of the microkernel's innermost loop."""
+        box = {axis: box[axis] for axis in box if axis in axes_in(factor.position)}
+        read = self._plain(factor)
+        if read and read.node not in self._computed_here:
+            stride = abs(self.phase.layouts.address(read).coefficient(list(box)[-1])) * read.node.dtype.itemsize
+            if stride <= FAR_STRIDE or len(self.stage.along) > 1:
+                return self._source(factor)
+        vector = min(reversed(box), key=lambda axis: self._strides(factor, axis))
+        tile = TileAxis(self._blocking.columns.lanes, self._blocking.columns.lanes)
+        with self.phase.retiled({vector: tile}):
+            panel = Panel(
+                self.phase, factor.node.dtype, dict(sorted(box.items(), key=lambda x: x[0] == vector)), lengths
+            )
+        panel.visit(lambda: panel.store(self.phase.compute(factor, self.stage)), [], {vector: tile})
+        return panel.load
+
+    def _plain(self, factor: Element) -> Element | None:
+        """What it reads, if it is no more than a strided view."""
+        while factor in self.stage.steps and isinstance(factor.node.kind, View):
+            factor = self.stage.steps[factor][0]
+        return None if factor in self.stage.steps or not self.phase.layouts.address(factor).is_affine else factor
+
+    def _strides(self, factor: Element, axis: Axis) -> int:
+        """How many of the arrays that it reads would be gathered by a vector along this axis."""
+        addresses = map(self.phase.layouts.address, self.stage.reads_for(factor))
+        return sum(axis in address.axes and address.coefficient(axis) != 1 for address in addresses)
+
+    def _whole(self, axes: Sequence[Axis]) -> dict[Axis, Bounds]:
+        return {axis: self.space.range(axis) for axis in axes}
+
+
+class Product(_Blocked):
+    """The vector is along an outer loop of the kernel. Its innermost is cut into blocks, whose sums wait in cache."""
+
+    def __init__(self, phase: Host, stages: Sequence[Stage]) -> None:
+        super().__init__(phase, stages)
+        [self._vector] = (axis for axis in self.path if axis in self.space.tile_axis)
+        self._wide_factor, self._thin_factor = self._factors(self._vector)
+        varying = axes_in(self._wide_factor.position)
+        self.depth = max(depth for depth, axis in enumerate(self.path, 1) if axis in varying)
+        self._terms = sorted(self.stage.along, key=lambda axis: (axis.extent, axis.number))
+        self.works_in_blocks = True
+
+    def start(self) -> None:
+        factor, vector, read = self._wide_factor, self._vector, self._plain(self._wide_factor)
+        self._wide = self._source(factor)
+        if not read or read.node not in self._computed_here:  # Such a value is already packed.
+            self._wide = self._packed(
+                factor, self._wide, self._whole(self._terms), {vector: self.space.step(vector)}, vector
+            )
+
+    def start_block(self, block: Bounds) -> None:
+        writer, space, row, vector = self.writer, self.space, self.path[-1], self._vector
+        *outer, inner = self._terms
+        depth = 1 << max(self._blocking.depth // volume(outer), 16).bit_length() - 1
+        lengths = {row: self._blocking.length, vector: space.step(vector), inner: depth}
+        self._sums = sums = Panel(
+            self.phase, self.stage.node.dtype, {row: block, vector: space.current(vector)}, lengths
+        )
+        with space.blocks(inner, depth) as part:
+            terms = {**self._whole(outer), inner: part}
+            is_later = writer.apply("greater", part[0], writer.constant(0))
+
+            def leave(tile: Tile) -> None:
+                sums.store(writer.overlay(is_later, lambda: writer.apply("add", sums.load(), tile), tile))
+
+            thin = self._thin(self._thin_factor, {row: block, **terms}, lengths)
+            self._multiply(self._wide, thin, {row: block}, vector, terms, leave)
+
+    def step(self) -> None:
+        self.deliver([self._sums.load()])
+
+
+class SpanningProduct(_Blocked):
+    """Each tile of the kernel's rows adds its terms to all of the chunk's partial sums."""
+
+    def __init__(self, phase: Host, stages: Sequence[Stage], partials: Partials) -> None:
+        super().__init__(phase, stages)
+        self._partials = partials
+        *self._outer, self._vector = (axis for axis in partials.axes if axis not in self.stage.swept)
+
+    def start_chunk(self) -> None:
+        with self.phase.retiled(dict.fromkeys(self.stage.beside) | {self._vector: self._blocking.columns}):
+            self._partials.clear(self)
+
+    def step(self) -> None:
+        space, partials, vector, term = self.space, self._partials, self._vector, self.path[-1]
+        (wide_factor, thin_factor), terms = self._factors(vector), {term: space.current(term)}
+        lengths = {term: space.step(term), vector: self._blocking.columns.size}
+        rows = self._whole([axis for axis in self._outer if axis in axes_in(thin_factor.position)])
+        columns = self._whole([*(axis for axis in self._outer if axis not in rows), vector])
+        wide = self._settled(wide_factor, columns) or self._source(wide_factor)
+        thin = self._settled(thin_factor, rows) or self._thin(thin_factor, rows | terms, lengths)
+
+        def leave(tile: Tile) -> None:
+            partials.store(self, [self.writer.apply("add", *partials.load(self, own_slab(self)), tile)])
+
+        tiles = dict.fromkeys([term, *columns]) | {vector: self._blocking.columns}
+        with self.phase.retiled(tiles), space.loops(columns):
+            across = {term: TileAxis(self._blocking.across, 1)} if self._is_local(wide_factor) else {}
+            self._multiply(
+                self._packed(wide_factor, wide, terms, lengths, vector, across), thin, rows, vector, terms, leave
+            )
+
+    def _is_local(self, factor: Element) -> bool:
+        return any(read.node in self._computed_here for read in self.stage.reads_for(factor))
+
+    def _settled(self, factor: Element, box: Box) -> Source | None:
+        """A factor that comes from this kernel's own values must be computed in the kernel's own tiles."""
+        if not self._is_local(factor):
+            return None
+        term = self.path[-1]
+        return self._packed(factor, self._source(factor), box, {term: self.space.step(term)}, term)
