@@ -45,11 +45,11 @@ class Context:
     def new_axis(self, extent: int) -> Axis:
         return Axis(next(self.numbers), extent)
 
-    def refuse(self, node: Node, reason: str, *others: Node) -> Refusal:
+    def refuse(self, node: Node, reason: str, *others: Node, advice: str = "") -> Refusal:
         """At the line of `node`. Each {} in the reason stands for the name of one of the others."""
         origin = self.origins.get(node)
         where = origin.where if origin else None
-        return Refusal(reason.format(*(self._name(other, where) for other in others)), where)
+        return Refusal(reason.format(*(self._name(other, where) for other in others)), where, advice)
 
     def _name(self, node: Node, seen_from: SourceLine | None) -> str:
         origin = self.origins.get(node)

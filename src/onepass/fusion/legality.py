@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onepass.fusion import advice
 from onepass.fusion.context import Budget, Context
 from onepass.fusion.cuts import is_cut, offset_rounds, uncut_axes
 from onepass.fusion.element import parameters_for
@@ -48,7 +49,7 @@ def arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     epilogues = _epilogues(edges)
     order = loop_order(stages, [edge for edge in edges if edge.consumer not in epilogues], natural, votes)
     if order is None:
-        return context.refuse(stages[-1].node, OUT_OF_ORDER)
+        return context.refuse(stages[-1].node, OUT_OF_ORDER, advice=advice.ORDER)
     if isinstance(order, Edge):
         return _unfinished(*order, context)
 
@@ -72,7 +73,7 @@ def _edges(stages: Sequence[Stage], context: Context) -> list[Edge] | Refusal:
     edges = []
     for stage in stages:
         if not stage.runs_forwards:
-            return context.refuse(stage.node, OUT_OF_ORDER)
+            return context.refuse(stage.node, OUT_OF_ORDER, advice=advice.ORDER)
         for source in (producers[node] for node in stage.sources if node in producers):
             # Bounds that were found on the way would make their rows the outermost loop, and the only one to be cut.
             is_bound = stage.ragged and source.node in stage.ragged.bounds and len(stage.beside) > 1
@@ -112,7 +113,7 @@ def _late_stages(stages: Sequence[Stage], edges: Sequence[Edge], order: Sequence
 def _other_rows(nest: Nest, context: Context) -> Refusal | None:
     for first, other in itertools.pairwise(nest.main):
         if path(first, nest.order)[:1] != path(other, nest.order)[:1]:
-            return context.refuse(other.node, "this runs over other rows than the {}", first.node)
+            return context.refuse(other.node, "this runs over other rows than the {}", first.node, advice=advice.ROWS)
     return None
 
 
@@ -121,7 +122,8 @@ def _overwritten(nest: Nest, context: Context) -> Refusal | None:
     for update, reader in itertools.product([stage for stage in nest.stages if stage.is_update], nest.stages):
         in_order = (update in main) == (reader in main) or not reads_destination(update, reader)
         if not (in_order and reads_only_in_step(update, reader, context.layouts)):
-            return context.refuse(update.node, "this overwrites elements that the {} has yet to read", reader.node)
+            reason = "this overwrites elements that the {} has yet to read"
+            return context.refuse(update.node, reason, reader.node, advice=advice.IN_PLACE)
     return None
 
 
@@ -130,20 +132,21 @@ def _too_many_rounds(nest: Nest, context: Context) -> Refusal | None:
         return None
     cut = set(nest.order) - uncut_axes(nest.stages, nest.order, context.budget)
     for stage in itertools.chain(*offset_rounds(nest.stages, cut)[MOST_ROUNDS:]):
-        return context.refuse(stage.node, f"one kernel would hold more than {MOST_ROUNDS} scans that feed each other")
+        reason = f"one kernel would hold more than {MOST_ROUNDS} scans that feed each other"
+        return context.refuse(stage.node, reason, advice=advice.REUSED)
     return None
 
 
 def _unfinished(producer: Stage, consumer: Stage, context: Context) -> Refusal:
     if producer.combiner or producer.kept == consumer.axes:
-        return context.refuse(consumer.node, NEEDS_THE_WHOLE, producer.node)
+        return context.refuse(consumer.node, NEEDS_THE_WHOLE, producer.node, advice=advice.WHOLE)
     reason = "this uses each element of the {} many times, so that is computed first"
-    return context.refuse(consumer.node, reason, producer.node)
+    return context.refuse(consumer.node, reason, producer.node, advice=advice.REUSED)
 
 
 def _out_of_step(producer: Stage, consumer: Stage, context: Context) -> Refusal:
     addresses = (context.layouts.address(read) for read in consumer.reads if read.node is producer.node)
     if producer.combiner or not all(address.is_affine for address in addresses):
-        return context.refuse(consumer.node, NEEDS_THE_WHOLE, producer.node)
+        return context.refuse(consumer.node, NEEDS_THE_WHOLE, producer.node, advice=advice.WHOLE)
     reason = "this reads the {} at other positions, and it is too costly to repeat"
-    return context.refuse(consumer.node, reason, producer.node)
+    return context.refuse(consumer.node, reason, producer.node, advice=advice.SHIFTED)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from onepass.fusion import advice
 from onepass.fusion.axes import changed, matching, refinement, rigid_axes
 from onepass.fusion.context import Context
 from onepass.fusion.element import Element
@@ -118,7 +119,7 @@ class Merger:
         for group in dependent:
             if group in late.after:
                 reason = "the {} has to run between this and the {}"
-                return self._context.refuse(second, reason, group.nest.stages[-1].node, first)
+                return self._context.refuse(second, reason, group.nest.stages[-1].node, first, advice=advice.BETWEEN)
         return None
 
     def _barrier(self, first: Group, second: Group, blamed: Node) -> Refusal | None:
@@ -127,20 +128,24 @@ class Merger:
         nodes = {stage.node for stage in stages}
         updates = [stage.node for stage in stages if stage.is_update]
         if updates and not nodes.isdisjoint(self._checks):
-            return context.refuse(updates[0], "this changes an argument, so it waits for all that could raise an error")
+            reason = "this changes an argument, so it waits for all that could raise an error"
+            return context.refuse(updates[0], reason, advice=advice.CHECKED)
         copies = [node for node in updates if node in self._copies]
         if 0 < len(copies) < len(nodes):
             reason = "this overwrites elements that are still to be read, so the new values are stored first"
-            return context.refuse(copies[0], reason)
+            return context.refuse(copies[0], reason, advice=advice.IN_PLACE)
         arrays = {node for stage in stages for node in stage.sources} - nodes
         stored = self.stored(stages)
         arrays |= {stage.destination.node for stage in stages if stage.node in stored}
         if len(arrays) > context.budget.buffers:
-            return context.refuse(blamed, f"one kernel would use more than {context.budget.buffers} arrays")
+            reason = f"one kernel would use more than {context.budget.buffers} arrays"
+            return context.refuse(blamed, reason, advice=advice.BUFFERS)
         if context.budget.parameters and parameter_count(stages) > context.budget.parameters:
-            return context.refuse(blamed, f"one kernel would take more than {context.budget.parameters} parameters")
+            reason = f"one kernel would take more than {context.budget.parameters} parameters"
+            return context.refuse(blamed, reason, advice=advice.SIZE)
         if sum(stage.cost for stage in stages) > context.budget.cost:
-            return context.refuse(blamed, "one kernel would hold too many operations to compile quickly")
+            reason = "one kernel would hold too many operations to compile quickly"
+            return context.refuse(blamed, reason, advice=advice.SIZE)
         return None
 
     def _combined(self, first: Group, second: Group) -> Nest | Refusal:

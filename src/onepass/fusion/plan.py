@@ -27,6 +27,8 @@ class Refusal:
 
     reason: str
     where: SourceLine | None
+    advice: str = ""
+    """What the user could change."""
 
     def __str__(self) -> str:
         return f"{self.where}: {self.reason}" if self.where else self.reason

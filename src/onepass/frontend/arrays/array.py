@@ -176,5 +176,6 @@ def decide(convert: Callable[[Any], int], x: Lazy) -> Any:
 
 def _read_by_python(x: Lazy) -> Ref:
     if (recorder := active.get().recorder) and x.memory.stored is None:
-        recorder.interrupted("Python reads a value here, so the work before it must finish first")
+        advice = "Keep the value in NumPy: use np.where for an if, np.sqrt for math.sqrt, and no float() or item()."
+        recorder.interrupted("Python reads a value here, so the work before it must finish first", advice)
     return fetch([x])[0]

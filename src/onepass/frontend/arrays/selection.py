@@ -75,7 +75,8 @@ def resolve(arrays: Sequence[Lazy]) -> None:
     """Evaluate filtered arrays together, and make ordinary ones of them. A replay must find the same lengths."""
     trace, distinct = active.get(), {id(x): x for x in arrays}.values()
     if trace.recorder and distinct:
-        trace.recorder.interrupted("this needs the length of a filtered array, which must be stored first")
+        advice = "Keep the full shape with np.where(mask, x, fill), or count with mask.sum()."
+        trace.recorder.interrupted("this needs the length of a filtered array, which must be stored first", advice)
     vectors = [Compressed(x) for x in distinct]
     for x in distinct:
         x.selection = None  # Its full-size value is then not kept.

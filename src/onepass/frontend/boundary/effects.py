@@ -25,7 +25,8 @@ def line_of_text(values: tuple[Any, ...], sep: str | None, end: str | None) -> R
     if not all(part is None or type(part) is str for part in (sep, end)):
         raise TypeError("sep and end must be None or a string")
     if trace.recorder and any(type(value) is Lazy and not value.memory.stored for value in values):
-        trace.recorder.interrupted("print needs a value here, so the work before it must finish first")
+        advice = "Return the value, and print it outside the function."
+        trace.recorder.interrupted("print needs a value here, so the work before it must finish first", advice)
     trace.store([value.memory for value in values if type(value) is Lazy])
     parts = [_real(value, str) for value in values]
     return trace.tape.call(partial(_joined, " " if sep is None else sep, "\n" if end is None else end), *parts)

@@ -72,8 +72,8 @@ class Recorder:
         names = tuple(self.names.get(ref.name, "constant") for ref in inputs)
         self.steps.append(Evaluation(replace(graph, origins=origins), names, final))
 
-    def interrupted(self, reason: str) -> None:
-        self.refusals.append(Refusal(reason, user_line() or self._definition))
+    def interrupted(self, reason: str, advice: str) -> None:
+        self.refusals.append(Refusal(reason, user_line() or self._definition, advice))
 
     def viewed(self, view: Ref, array: Ref) -> None:
         self.names[view.name] = self.names.get(array.name, "constant")

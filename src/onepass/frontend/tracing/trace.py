@@ -236,7 +236,8 @@ class Trace:
         """Evaluate what the loop's next step may read."""
         loop.cut_at = loop.steps
         if self.recorder:
-            self.recorder.interrupted("this loop runs a few steps at a time, so that they share a plan")
+            advice = "If the steps are independent or a recurrence, use an array axis, onepass.scan or onepass.fold."
+            self.recorder.interrupted("this loop runs a few steps at a time, so that they share a plan", advice)
         with self._transients.among(set(self.storage.live())) as transients:
             # A value left pending would stand in the way of an update in place.
             is_patching = any(map(pending.patched_input, self.storage.live().values()))
