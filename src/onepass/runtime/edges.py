@@ -12,7 +12,7 @@ from onepass.passes.share import share
 from onepass.runtime import contents, sorting
 from onepass.runtime.device import Array, Run, Target, device_of
 from onepass.runtime.edge_lists import EdgeLists, Tokens
-from onepass.runtime.template import Template
+from onepass.runtime.template import Template, Watch
 
 WIDE = 8
 """With this many values for each edge, grouping pays even for a single call."""
@@ -21,9 +21,12 @@ WIDE = 8
 class EdgeTemplate:
     """Chooses on each call between ragged sweeps of whole rows, of pieces of rows, and a direct scatter."""
 
-    def __init__(self, graph: Graph, grouped: Grouped, constants: Sequence[Node], target: Target) -> None:
-        self._graph, self._constants, self._target = graph, constants, target
-        self._whole_rows = Template(grouped.graph, constants, target)
+    def __init__(
+        self, graph: Graph, grouped: Grouped, constants: Sequence[Node], target: Target, watch: Watch | None = None
+    ) -> None:
+        self._graph, self._target = graph, target
+        self._compile = partial(Template, constants=constants, target=target, watch=watch)
+        self._whole_rows = self._compile(grouped.graph)
         self.seconds = self._whole_rows.seconds
         derivation = partial(_Derivation, inputs=graph.inputs, constants=constants, target=target)
         self._checks = derivation((), grouped.checks, None)
@@ -52,13 +55,13 @@ class EdgeTemplate:
 
     @cached_property
     def _direct(self) -> Template:
-        return Template(self._graph, self._constants, self._target)
+        return self._compile(self._graph)
 
     @cached_property
     def _in_pieces(self) -> Template:
         grouped = group_edges(self._graph, self._target.grouper.longest_piece, in_pieces=True)
         assert grouped
-        return Template(grouped.graph, self._constants, self._target)
+        return self._compile(grouped.graph)
 
     def _group(self, grouping: Grouping, keys: Array, *indices: Array) -> Sequence[Array]:
         grouper = self._target.grouper

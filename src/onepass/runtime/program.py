@@ -18,10 +18,10 @@ from onepass.runtime.device import HOST, Device, Run, Target
 from onepass.runtime.driver import CheckFailed
 from onepass.runtime.edges import EdgeTemplate
 from onepass.runtime.targets import target_for
-from onepass.runtime.template import Template
+from onepass.runtime.template import Template, Watch
 from onepass.runtime.threads import available_threads
 
-__all__ = ["CheckFailed", "Program", "plan_for", "prepare"]
+__all__ = ["CheckFailed", "Program", "plan_for", "prepare", "watched"]
 
 MOST_CACHED_PLANS = 256
 
@@ -43,14 +43,23 @@ def prepare(graph: Graph, device: Device = HOST) -> Program:
     shared = share(graph)
     settings = options.current.get()
     template = _template(shared, settings._replace(threads=settings.threads or available_threads()), device)
-    bits = [node.kind.bits for node in shared.constants if isinstance(node.kind, Const)]
+    bits = _bits(shared)
     return Program(template.with_constants(bits), template.seconds, bits, template.with_constants)
+
+
+def watched(shared: Shared, target: Target, watch: Watch) -> Run:
+    """A run of its own, which no cache keeps."""
+    return _new_template(shared, target, watch).with_constants(_bits(shared))
 
 
 def plan_for(shared: Shared, target: Target) -> Plan:
     """The plan that a run follows while its edges, if it has any, stay the same and have no hub."""
     graph, grouped = _optimised(shared, target)
     return plan(grouped.graph if grouped else graph, target.budget)
+
+
+def _bits(shared: Shared) -> list[bytes]:
+    return [node.kind.bits for node in shared.constants if isinstance(node.kind, Const)]
 
 
 def _optimised(shared: Shared, target: Target) -> tuple[Graph, Grouped | None]:
@@ -62,8 +71,11 @@ def _optimised(shared: Shared, target: Target) -> tuple[Graph, Grouped | None]:
 @lru_cache(MOST_CACHED_PLANS)
 def _template(shared: Shared, settings: options.Settings, device: Device) -> Template | EdgeTemplate:
     counts["plans"] += 1
-    target = target_for(settings, device)
+    return _new_template(shared, target_for(settings, device))
+
+
+def _new_template(shared: Shared, target: Target, watch: Watch | None = None) -> Template | EdgeTemplate:
     graph, grouped = _optimised(shared, target)
     if grouped:
-        return EdgeTemplate(graph, grouped, shared.constants, target)
-    return Template(graph, shared.constants, target)
+        return EdgeTemplate(graph, grouped, shared.constants, target, watch)
+    return Template(graph, shared.constants, target, watch)

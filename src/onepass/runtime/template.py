@@ -1,8 +1,10 @@
 """A compiled plan that still lacks the values of its constants."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
+from onepass.fusion.plan import Kernel, Plan
 from onepass.fusion.planner import plan
 from onepass.ir.graph import Graph
 from onepass.ir.nodes import Node
@@ -12,9 +14,12 @@ from onepass.runtime.driver import driver
 
 LAUNCH_SECONDS = 0.3e-6
 
+Watch: TypeAlias = Callable[[Plan, Kernel, Runner], Runner]
+"""Gives what to run in place of one of a kernel's launches."""
+
 
 class Template:
-    def __init__(self, graph: Graph, constants: Sequence[Node], target: Target) -> None:
+    def __init__(self, graph: Graph, constants: Sequence[Node], target: Target, watch: Watch | None = None) -> None:
         self._target, planned = target, plan(graph, target.budget)
         slots = {constant: slot for slot, constant in enumerate(constants)}
         self._runners: list[tuple[Runner, list[int | bytes]]] = []
@@ -27,7 +32,7 @@ class Template:
                 if launch.chunks:
                     launches.append((kernel, launch))
                     arguments = [slots[x] if isinstance(x, Node) else struct.pack("q", x) for x in launch.arguments]
-                    self._runners.append((runner, arguments))
+                    self._runners.append((watch(planned, kernel, runner) if watch else runner, arguments))
         self.seconds = LAUNCH_SECONDS * len(launches) + sum(map(target.seconds, planned.kernels))
         self._bind = driver(planned, launches, target)
 
