@@ -218,7 +218,7 @@ class MockCupy(ModuleType):
             UnownedMemory=UnownedMemory,
             alloc=self.alloc,
             using_allocator=self.using_allocator,
-            get_current_stream=lambda: SimpleNamespace(ptr=self.stream),
+            get_current_stream=lambda: SimpleNamespace(ptr=self.stream, synchronize=lambda: None),
             runtime=SimpleNamespace(getDevice=self.get_device, setDevice=self.set_device),
             driver=SimpleNamespace(launchKernel=self.launch_kernel),
         )

@@ -13,7 +13,7 @@ from onepass.frontend.boundary.departure import Departure
 from onepass.frontend.boundary.membrane import Changes, Membrane
 from onepass.frontend.boundary.objects import Outsider, Wrapper
 from onepass.frontend.errors import Abandoned, Fallback, raising_line
-from onepass.frontend.tracing.recording import Recorder, Recording
+from onepass.frontend.tracing.recording import Measure, Recorder, Recording
 from onepass.frontend.tracing.tape import Ref
 from onepass.frontend.tracing.trace import Trace, active
 from onepass.ir.graph import SourceLine
@@ -85,15 +85,17 @@ def run_surely(
     return trace, outcome
 
 
-def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], measure: Measure | None = None) -> Recording:
     """What a strict call would do. Nothing outside changes, and the plain function never runs."""
     if foreign.has_foreign_arrays(args, kwargs):
-        found: Recording = foreign.call_with_cupy(lambda *args, **kwargs: record(function, args, kwargs), args, kwargs)
+        found: Recording = foreign.call_with_cupy(
+            lambda *xs, **named: record(function, xs, named, measure), args, kwargs
+        )
         return found
     where = definition(function)
     if not errstate.is_quiet():
         return Recording([], 0, 0, Fallback(LOUD_ERRSTATE, where))
-    trace, outcome = run_surely(Trace(where, strict=True, recorder=Recorder(where)), function, args, kwargs)
+    trace, outcome = run_surely(Trace(where, strict=True, recorder=Recorder(where, measure)), function, args, kwargs)
     recorder = trace.recorder
     assert recorder
     if trace.fault:
@@ -104,12 +106,17 @@ def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reco
         return Recording([], 0, 0, outcome.fallback)
     temporary_bytes = sum(recorder.temporaries.values())
     numpy_bytes = trace.costs.numpy_bytes + trace.costs.library_bytes
-    return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, tuple(recorder.refusals), trace.place.device)
+    refusals, device = tuple(recorder.refusals), trace.place.device
+    return Recording(recorder.steps, temporary_bytes, numpy_bytes, None, refusals, device, recorder.arrays)
 
 
 def definition(function: Any) -> SourceLine:
     code, _ = _code_of(function)
     return SourceLine(code.co_filename, code.co_firstlineno) if code else SourceLine("<unknown>", 0)
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _call(membrane: Membrane, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

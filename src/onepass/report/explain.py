@@ -1,86 +1,77 @@
-"""`explain`: trace a call, plan its graphs, and describe the plans in the user's terms."""
+"""`explain`: trace a call, and say how it would run."""
 
-import itertools
-from collections.abc import Callable, Iterator
-from functools import cache
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from onepass import options
-from onepass.frontend import record
-from onepass.frontend.tracing.recording import Evaluation, LibraryCall
-from onepass.fusion.plan import Kernel, Plan, Refusal
-from onepass.ir.nodes import Node, View
-from onepass.lower.lowering import lower
-from onepass.lower.ssa import Routine
-from onepass.lower.text import routine_text
-from onepass.passes.share import share
-from onepass.report.report import Findings, KernelReport
+from onepass.frontend import LibraryCall, Recording, record
+from onepass.frontend.tracer import definition, name_of
+from onepass.frontend.tracing.recording import Measure
+from onepass.progress import progress
+from onepass.report.describe import describe
+from onepass.report.profile import bandwidth, measurer
+from onepass.report.report import Findings
 from onepass.report.text import report_text
-from onepass.runtime.program import plan_for
+from onepass.runtime.device import Device
 from onepass.runtime.targets import target_for
 
 
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
+    """Say how a call of `function`, jitted or plain, would run. The arguments are left unchanged."""
+    return _report(Findings(name_of(function), definition(function)), partial(record, function, args, kwargs))
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """All that is needed to trace it again."""
+
+    record: Callable[[Measure | None], Recording]
+    settings: options.Settings
+    device: Device
+    graphs: int
+
+
+@dataclass(frozen=True, repr=False)
 class Report(Findings):
+    """It prints as text, and shows as a page in a notebook."""
+
+    _call: _Call = field(kw_only=True, compare=False)
+
+    def profile(self) -> "Report":
+        """A report that also has each step's measured time. It runs on the arguments as they are now, unchanged."""
+        call = self._call
+        if self.fallback:
+            return self
+        with options.settings(**call.settings._asdict()), progress(f"Timing {self.function}", call.graphs) as advance:
+            subject = Findings(self.function, self.where, bandwidth=bandwidth(call.settings.threads, call.device))
+            return _report(subject, call.record, measurer(call.device, advance))
+
+    def html(self) -> str:
+        """One page that needs no other file, and no network."""
+        from onepass.report.page import page
+
+        return page([self], self.function)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to a file."""
+        Path(path).write_text(self.html(), encoding="utf-8")
+
     def __repr__(self) -> str:
         return report_text(self)
 
+    def _repr_html_(self) -> str:
+        from onepass.report.page import fragment
 
-def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Say how a call of `function`, jitted or plain, would run. The arguments are left unchanged."""
-    recording, settings = record(function, args, kwargs), options.current.get()
-    target = target_for(settings, recording.device)
-    texts = cache(lambda routine: (routine_text(routine), target.code(routine)))
-    steps: list[KernelReport | LibraryCall] = []
-    refusals: list[Refusal] = list(recording.refusals)
-    temporary_bytes = recording.temporary_bytes
-    for step in recording.steps:
-        if isinstance(step, LibraryCall):
-            steps.append(step)
-            continue
-        plan = plan_for(share(step.graph), target)
-        names = dict(_array_names(plan, step))
-        for kernel in plan.kernels:
-            routines = [launch.routine for launch in lower(kernel, plan.layouts, target)]
-            steps.append(_kernel_report(kernel, plan, names, routines, texts))
-        refusals += plan.refusals
-        temporary_bytes += sum(node.nbytes for node in plan.temporaries)
-    name = getattr(function, "__name__", type(function).__name__)
-    distinct = tuple(dict.fromkeys(refusals))
-    return Report(name, tuple(steps), distinct, temporary_bytes, recording.numpy_bytes, recording.fallback)
+        return fragment([self])
 
 
-def _array_names(plan: Plan, evaluation: Evaluation) -> Iterator[tuple[Node, str]]:
-    for node in (*plan.temporaries, *plan.results):
-        origin = plan.origins.get(node)
-        yield node, f"{origin.name} (line {origin.where.line})" if origin else "a copy"
-    if evaluation.final:
-        for number, node in enumerate(plan.results, 1):
-            yield node, f"result {number}" if len(plan.results) > 1 else "the result"
-    yield from ((node, "a check") for node in plan.checks)
-    yield from zip(
-        plan.inputs, itertools.chain(evaluation.input_names, itertools.repeat("the grouped edges")), strict=False
-    )
-
-
-def _kernel_report(
-    kernel: Kernel,
-    plan: Plan,
-    names: dict[Node, str],
-    routines: list[Routine],
-    texts: Callable[[Routine], tuple[str, str]],
-) -> KernelReport:
-    nodes = [
-        node for stage in kernel.stages for node in (*(node for node, _ in reversed(list(stage.steps))), stage.node)
-    ]
-    origins = {node: plan.origins[node] for node in nodes if node in plan.origins}
-    ir, code = zip(*map(texts, routines), strict=True)
-    return KernelReport(
-        lines=tuple(sorted({origin.where for origin in origins.values()})),
-        operations=tuple(dict.fromkeys(x.name for node, x in origins.items() if not isinstance(node.kind, View))),
-        reads=tuple(dict.fromkeys(names[node] for node, _ in kernel.reads)),
-        writes=tuple(dict.fromkeys(names[node] for node, _ in kernel.writes.values())),
-        bytes_read=kernel.bytes_read,
-        bytes_written=kernel.bytes_written,
-        ir="\n\n".join(ir),
-        code="\n\n".join(code),
-    )
+def _report(subject: Findings, record: Callable[[Measure | None], Recording], measure: Measure | None = None) -> Report:
+    recording, settings = record(measure), options.current.get()
+    findings = describe(subject, recording, target_for(settings, recording.device))
+    graphs = sum(not isinstance(step, LibraryCall) for step in recording.steps)
+    call = _Call(record, settings, recording.device, graphs)
+    return Report(**{member.name: getattr(findings, member.name) for member in fields(findings)}, _call=call)

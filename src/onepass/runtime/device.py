@@ -1,5 +1,6 @@
 """Where arrays live, and what the runtime needs of a back end that runs there."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -39,6 +40,19 @@ def device_of(array: Any) -> Device:
 
 def module_of(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
+def copy_with_strides(array: Array) -> Any:
+    module, copy = module_of(array), array.copy("K")
+    if copy.strides == array.strides:
+        return copy
+    reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape, strict=True)]
+    before, after = (math.ceil(sum(max(sign * x, 0) for x in reaches) / array.itemsize) for sign in (-1, 1))
+    copy = module.lib.stride_tricks.as_strided(
+        module.empty(before + after + 1, array.dtype)[before:], array.shape, array.strides
+    )
+    copy[...] = array
+    return copy
 
 
 class GpuUnavailable(RuntimeError):

@@ -26,6 +26,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     trace.store([x.memory for x in operands.values()])
     if history := trace.history():
         history.realized(x.memory for x in operands.values() if x.size)
+    reads = [(x.memory.stored, x.nbytes) for x in operands.values()]
     copies = [copy for target in targets if (copy := _make_private(trace, target))]
     refs = dict(zip(operands, realize(list(operands.values())), strict=True))
     for x in targets:
@@ -52,7 +53,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         return _as_constant(value)
     if not targets and not all(map(is_writeable, _arrays_in(value))):
         value = invoke(())  # Views must not inherit the read-only flag.
-    trace.costs.library_seconds += time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    trace.costs.library_seconds += seconds
 
     outputs = _Outputs(trace, list(zip(operands.values(), refs.values(), strict=True)))
     result = outputs.wrap(trace.tape.record(function, *arguments(refs), value))
@@ -61,11 +63,10 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         for target in targets:
             history.arrived(target.memory, trace.operation)
         history.called(original, args, kwargs, result)
-    read = sum(x.nbytes for x in operands.values())
-    written = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
-    trace.costs.library_bytes += read + written
+    writes = [*((x.memory.stored, x.nbytes) for x in targets), *((ref, ref.value.nbytes) for ref in outputs.new)]
+    trace.costs.library_bytes += sum(size for _, size in reads + writes)
     if trace.recorder:
-        trace.recorder.called(trace.operation, reason, read, written, [*copies, *outputs.new])
+        trace.recorder.called(trace.operation, reason, seconds, reads, writes, [*copies, *outputs.new])
     return result
 
 

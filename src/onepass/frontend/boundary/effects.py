@@ -95,6 +95,7 @@ class Generator:
         if self._needs_checkpoint:
             self._needs_checkpoint = False
             trace.tape.checkpoint(_restorer, self.ref)
+        start = time.perf_counter()
         output = _recorded(getattr(self.kind, name), [self.ref], args, kwargs)
         trace.operation = ""
         if output.value is None:
@@ -109,7 +110,8 @@ class Generator:
         trace.tape.expect_alike(output)
         trace.costs.library_bytes += output.value.nbytes
         if trace.recorder:
-            trace.recorder.called(name, "NumPy draws the random numbers", 0, output.value.nbytes, [output])
+            seconds, writes = time.perf_counter() - start, [(output, output.value.nbytes)]
+            trace.recorder.called(name, "NumPy draws the random numbers", seconds, [], writes, [output])
         memory = trace.adopt(output)
         if history := trace.history():
             history.arrived(memory, name)

@@ -225,7 +225,7 @@ class Membrane:
         array = whole(self.trace.admit(ref, name))
         self._entered[id(ref.value)] = ref, array
         if self.trace.recorder:
-            self.trace.recorder.names[ref.name] = name
+            self.trace.recorder.named(ref, name)
         return array
 
     def _enter_lazy(self, ref: Ref, name: str) -> Any:

@@ -1,9 +1,7 @@
 """A trace that can be entered again after its call has returned, as the pullback of `vjp` needs."""
 
-import math
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from onepass.frontend.tracing.memory import Memory
 from onepass.frontend.tracing.recording import Recorder
 from onepass.frontend.tracing.trace import Trace, active
 from onepass.ir.graph import SourceLine
+from onepass.runtime.device import copy_with_strides
 
 
 class Resumable(Trace):
@@ -36,7 +35,7 @@ class Resumable(Trace):
         reachable = {*map(id, self.borrowed.arrays), *(id(memory.stored) for memory in results)}
         shared = {node: x for node, x in self.storage.arrays.items() if id(x) in reachable and self.continuation}
         copies = {
-            node: self.tape.call(partial(_copy_with_strides, self.place.module), array)
+            node: self.tape.call(copy_with_strides, array)
             for node, array in shared.items()
         }
         super().finish(results)
@@ -61,16 +60,3 @@ class Resumable(Trace):
 
     def _enter(self, value: Any) -> Any:
         return whole(self.adopt(self.tape.operand(value))) if type(value) is self.place.array_type else value
-
-
-def _copy_with_strides(module: Any, array: Any) -> Any:
-    copy = array.copy("K")
-    if copy.strides == array.strides:
-        return copy
-    reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape, strict=True)]
-    before, after = (math.ceil(sum(max(sign * x, 0) for x in reaches) / array.itemsize) for sign in (-1, 1))
-    copy = module.lib.stride_tricks.as_strided(
-        module.empty(before + after + 1, array.dtype)[before:], array.shape, array.strides
-    )
-    copy[...] = array
-    return copy

@@ -1,15 +1,30 @@
 """A trace as data, for reports."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from onepass.frontend.errors import Fallback, user_line
 from onepass.frontend.tracing.tape import Ref
 from onepass.fusion.plan import Refusal
 from onepass.ir.graph import Graph, Origin, SourceLine, ancestry
-from onepass.ir.nodes import Node
+from onepass.ir.nodes import DType, Node, Shape
 from onepass.runtime.device import HOST, Device
+from onepass.runtime.timing import Timing
+
+Measure: TypeAlias = Callable[[Graph, Sequence[Any]], Timing]
+"""Times a graph on its real inputs, and leaves them unchanged."""
+Use: TypeAlias = tuple[Ref | None, int]
+"""An array, and how many of its bytes a call touches."""
+
+
+class Stored(NamedTuple):
+    """An array in memory."""
+
+    name: str
+    dtype: DType
+    shape: Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +33,10 @@ class Evaluation:
     input_names: tuple[str, ...]
     final: bool
     """Whether its results are the function's, or intermediates."""
+    input_keys: tuple[str, ...] = ()
+    """Steps that hold the same key touch the same array."""
+    output_keys: tuple[str, ...] = ()
+    timing: Timing | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +46,10 @@ class LibraryCall:
     reason: str
     bytes_read: int
     bytes_written: int
+    input_keys: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    output_keys: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    seconds: float | None = field(default=None, compare=False)
+    """In a profile, how long it took."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,19 +64,27 @@ class Recording:
     refusals: tuple[Refusal, ...] = ()
     """Why graphs end where no library call makes them."""
     device: Device = HOST
+    arrays: Mapping[str, Stored] = field(default_factory=dict)
+    """By their keys."""
 
 
 class Recorder:
     """Watches a trace. Ordinary calls have none, and so do not pay for names and lines."""
 
-    def __init__(self, definition: SourceLine) -> None:
+    def __init__(self, definition: SourceLine, measure: Measure | None = None) -> None:
         self.steps: list[Evaluation | LibraryCall] = []
-        self.names: dict[str, str] = {}
-        """What to call each of the tape's arrays."""
+        self.arrays: dict[str, Stored] = {}
         self.temporaries: dict[str, int] = {}
         self.refusals: list[Refusal] = []
-        self._definition = definition
+        self._definition, self._measure = definition, measure
+        self._viewed: dict[str, str] = {}
         self._origins: WeakKeyDictionary[Node, Origin] = WeakKeyDictionary()
+
+    def anew(self) -> "Recorder":
+        return Recorder(self._definition, self._measure)
+
+    def named(self, array: Ref, name: str) -> None:
+        self.arrays[self._key(array)] = Stored(name, array.value.dtype, array.value.shape)
 
     def computed(self, value: Node, operation: str) -> None:
         name = operation or type(value.kind).__name__.lower()  # A filter may be stored between operations.
@@ -69,14 +100,20 @@ class Recorder:
 
     def evaluated(self, graph: Graph, inputs: Sequence[Ref], final: bool) -> None:
         origins = {node: self._origins[node] for node in ancestry(graph.roots) if node in self._origins}
-        names = tuple(self.names.get(ref.name, "constant") for ref in inputs)
-        self.steps.append(Evaluation(replace(graph, origins=origins), names, final))
+        graph, keys = replace(graph, origins=origins), self._keys(inputs)
+        names = tuple(self.arrays[key].name if key in self.arrays else "constant" for key in keys)
+        timing = self._measure(graph, [array.value for array in inputs]) if self._measure else None
+        self.steps.append(Evaluation(graph, names, final, keys, timing=timing))
+
+    def produced(self, results: Sequence[Ref]) -> None:
+        """By the latest evaluation."""
+        self.steps[-1] = replace(self.steps[-1], output_keys=self._keys(results))
 
     def interrupted(self, reason: str, advice: str) -> None:
         self.refusals.append(Refusal(reason, user_line() or self._definition, advice))
 
     def viewed(self, view: Ref, array: Ref) -> None:
-        self.names[view.name] = self.names.get(array.name, "constant")
+        self._viewed[view.name] = self._key(array)
 
     def stored(self, array: Ref, value: Node) -> None:
         self._temporary(array, self._origins.get(value) or Origin("array", user_line() or self._definition))
@@ -85,12 +122,24 @@ class Recorder:
         for array in arrays:
             self.temporaries.pop(array.name, None)
 
-    def called(self, name: str, reason: str, read: int, written: int, outputs: Sequence[Ref]) -> None:
+    def called(
+        self, name: str, reason: str, seconds: float, reads: Sequence[Use], writes: Sequence[Use], new: Sequence[Ref]
+    ) -> None:
+        """`new` are the arrays that did not exist before: outputs, and private copies of what it writes."""
         where = user_line() or self._definition
-        self.steps.append(LibraryCall(name, where, reason, read, written))
-        for output in outputs:
-            self._temporary(output, Origin(name, where))
+        read, written = (sum(size for _, size in uses) for uses in (reads, writes))
+        inputs, outputs = (self._keys([array for array, _ in uses if array]) for uses in (reads, writes))
+        measured = seconds if self._measure else None
+        self.steps.append(LibraryCall(name, where, reason, read, written, inputs, outputs, measured))
+        for array in new:
+            self._temporary(array, Origin(name, where))
 
     def _temporary(self, array: Ref, origin: Origin) -> None:
-        self.names[array.name] = f"{origin.name} (line {origin.where.line})"
+        self.named(array, f"{origin.name} (line {origin.where.line})")
         self.temporaries[array.name] = array.value.nbytes
+
+    def _key(self, array: Ref) -> str:
+        return self._viewed.get(array.name, array.name)
+
+    def _keys(self, arrays: Sequence[Ref]) -> tuple[str, ...]:
+        return tuple(map(self._key, arrays))

@@ -90,7 +90,7 @@ class Trace:
 
     def anew(self, may_assume: bool) -> Self:
         """For another attempt at the same call."""
-        trace = type(self)(self.definition, self.strict, self.recorder and Recorder(self.definition))
+        trace = type(self)(self.definition, self.strict, self.recorder and self.recorder.anew())
         trace.may_assume = may_assume
         return trace
 
@@ -294,7 +294,7 @@ class Trace:
         return self._view(as_packed, array) if array.value.dtype.kind == "c" else array
 
     def _output(self, memory: Memory, array: Ref) -> Ref:
-        return self.tape.call(as_complex, array) if memory.dtype.kind == "c" != array.value.dtype.kind else array
+        return self._view(as_complex, array) if memory.dtype.kind == "c" != array.value.dtype.kind else array
 
     def _view(self, function: Callable[..., Any], array: Ref, *arguments: Any) -> Ref:
         view = self.tape.call(function, array, *map(self.tape.operand, arguments))
@@ -311,7 +311,10 @@ class Trace:
         if self.recorder:
             self.recorder.replaced(new)
             self.recorder.evaluated(graph, inputs, final=False)
-        return self._run(graph, inputs)
+        results = self._run(graph, inputs)
+        if self.recorder:
+            self.recorder.produced(results)
+        return results
 
     def _run(self, graph: Graph, inputs: Sequence[Ref]) -> list[Ref]:
         try:
