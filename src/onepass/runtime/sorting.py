@@ -19,8 +19,8 @@ EDGES_FOR_A_WARP = 128
 class ForThreads:
     """A parallel counting sort."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, openmp: bool) -> None:
+        self._count, self._openmp = count, openmp
 
     def sort(self, keys: Array, rows: int) -> tuple[Array, Array]:
         chunks = max(1, min(self._count, len(keys) // max(rows, KEYS_FOR_A_THREAD)))
@@ -28,7 +28,8 @@ class ForThreads:
         arguments = struct.pack("3q", len(keys), -(-len(keys) // chunks), rows)
 
         def run(phase: str) -> None:
-            threads.launcher()(threads.job(_code().address(phase), chunks, chunks, arguments), keys, counters, order)
+            job = threads.job(_code().address(phase), chunks, chunks, arguments, openmp=self._openmp)
+            threads.launcher()(job, keys, counters, order)
 
         run(counting_sort.COUNT)
         ends = np.cumsum(counters.T, dtype=np.int32).reshape(rows, chunks)

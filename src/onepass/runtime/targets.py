@@ -42,7 +42,8 @@ class Cpu(_OnHost):
     def __init__(self, settings: Settings) -> None:
         self.budget = Budget(settings.max_buffers)
         self._threads = settings.threads or threads.available_threads()
-        self._processor, self.grouper = machine.host(), sorting.ForThreads(self._threads)
+        self._processor, self.grouper = machine.host(), sorting.ForThreads(self._threads, settings.openmp)
+        self._job = partial(threads.job, openmp=settings.openmp)
 
     def schedule(self, kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
         return schedule.schedule(kernel, phase, layouts, self._processor, self._threads)
@@ -55,7 +56,7 @@ class Cpu(_OnHost):
 
     def compile(self, launch: Launch, interruptible: bool) -> Runner:
         code = _machine_code(launch.routine, self._processor)
-        job = threads.job(code.address(codegen.ENTRY), launch.chunks, launch.workers, b"", interruptible=interruptible)
+        job = self._job(code.address(codegen.ENTRY), launch.chunks, launch.workers, b"", interruptible=interruptible)
 
         def runner(arguments: Sequence[bytes]) -> Callable[..., Any]:
             run = partial(threads.launcher(), job + b"".join(arguments))

@@ -34,15 +34,24 @@ def available_threads() -> int:
     return min(cores, int(asked) or cores) if asked.isdecimal() else cores
 
 
-def job(address: int, chunks: int, threads: int, parameters: bytes, *, interruptible: bool = True) -> bytes:
+def job(
+    address: int, chunks: int, threads: int, parameters: bytes, *, interruptible: bool = True, openmp: bool = False
+) -> bytes:
     """What `launch` needs to run a phase. The parameters come last, so more may be appended.
 
     An interruptible job lets signal handlers run between chunks, and skips the remaining chunks if one raises.
+    With `openmp`, several threads are those of the process's OpenMP library, and cannot be interrupted.
     """
     if not 0 <= chunks <= threads_code.MOST_CHUNKS:
         raise ValueError(f"a job has at most {threads_code.MOST_CHUNKS} chunks, not {chunks}")
     threads = max(1, min(threads, chunks, threads_code.MOST_THREADS))
-    return struct.pack("4q", address, chunks, threads, interruptible) + parameters
+    team = _team_starter() if openmp and threads > 1 else 0
+    return struct.pack("5q", address, chunks, threads, interruptible, team) + parameters
+
+
+def _team_starter() -> int:
+    """The address of GOMP_parallel, or 0. LLVM's and Intel's libraries have it too."""
+    return ctypes.cast(getattr(ctypes.CDLL(None), "GOMP_parallel", 0), ctypes.c_void_p).value or 0
 
 
 @cache

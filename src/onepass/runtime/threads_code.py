@@ -3,6 +3,8 @@
 Each thread has a seat, and the caller's is the first. A launch deals each seat a contiguous share of the chunks and
 rings its bell. A thread takes chunks from the front of its own share, then from the back of the others'. The launch
 ends when every chunk is done, so it never waits for a thread that took none.
+
+A job that names an OpenMP library seats that library's threads instead, so that two pools never spin against each other.
 """
 
 import sys
@@ -12,8 +14,9 @@ from onepass.formulas.value import Value
 from onepass.runtime.native import Routine, Word, c_int, nonzero
 
 # Offsets in a job, a pool and a seat. What different threads write is on different cache lines.
-PHASE, CHUNKS, THREADS, INTERRUPTIBLE, PARAMETERS = range(0, 40, 8)
+PHASE, CHUNKS, THREADS, INTERRUPTIBLE, TEAM, PARAMETERS = range(0, 48, 8)
 BUSY, MAIN_THREAD, ARRAY_TYPE, JOB, BUFFERS, SEATED, UNFINISHED, SEATS = 0, 8, 16, 128, 136, 144, 152, 256
+ARRIVED = 24
 SHARE, BELL, LOCK, THREAD, AVOIDED_CORE, SEAT_BYTES = 0, 8, 16, 24, 32, 128
 
 # A share is one word: its first chunk, its end, and how many threads may take from it. A thread that is late for one
@@ -37,8 +40,8 @@ def routines() -> tuple[Routine, ...]:
     """`launch`, a METH_FASTCALL function whose self is None, and what it calls. Their state is the shared pool."""
     now, ring = _now(), _ring()
     wait, work = _wait(now), _work(now, ring)
-    serve = _serve(wait, work)
-    return now, ring, wait, work, serve, _launch(serve, wait, work, ring)
+    serve, join = _serve(wait, work), _join(work)
+    return now, ring, wait, work, serve, join, _launch(serve, join, wait, work, ring)
 
 
 def _seat(pool: Value, number: Value) -> Value:
@@ -127,7 +130,15 @@ def _serve(wait: Routine, work: Routine) -> Routine:
     return f
 
 
-def _launch(serve: Routine, wait: Routine, work: Routine, ring: Routine) -> Routine:
+def _join(work: Routine) -> Routine:
+    """What each thread of an OpenMP team does. Seats go by order of arrival, and those who find none take no chunk."""
+    f = Routine("join", "pool")
+    (pool,) = f.arguments
+    f.invoke(work.address, pool, f.update(pool + ARRIVED, "add", 1), 0)
+    return f
+
+
+def _launch(serve: Routine, join: Routine, wait: Routine, work: Routine, ring: Routine) -> Routine:
     f = Routine("launch", "self", "arguments", "count")
     none, arguments, count = f.arguments
     shared = f.state
@@ -135,20 +146,38 @@ def _launch(serve: Routine, wait: Routine, work: Routine, ring: Routine) -> Rout
     job, buffers = _unpack(f, arguments, count)
     chunks, wanted = f.read(job + CHUNKS), f.read(job + THREADS)
 
+    def open_pool(pool: Value, threads: Value) -> None:
+        for field, word in ((JOB, job), (BUFFERS, buffers), (SEATED, threads), (UNFINISHED, chunks)):
+            f.write(pool + field, word)
+
+    def deal(seat: Value, worker: Value, threads: Value) -> None:
+        first, end = chunks * worker / threads, chunks * (worker + 1) / threads
+        f.write(seat + SHARE, first | end << CHUNK_BITS | threads << 2 * CHUNK_BITS)
+
+    def run_in_team() -> None:
+        pool = f.stack((wanted * SEAT_BYTES + SEATS) >> 3)
+        open_pool(pool, wanted)
+        f.write(pool + ARRIVED, 0)
+        f.write(pool + SEATS + BELL, QUIET)
+        with f.count(f.word(0), wanted) as worker:
+            deal(_seat(pool, worker), worker, wanted)
+        state = f.invoke("PyEval_SaveThread")
+        # The team keeps its usual size, since the library ends the threads that a smaller one leaves out.
+        f.invoke(f.read(job + TEAM), join.address, pool, 0, 0)
+        f.invoke("PyEval_RestoreThread", state)
+
     def run_in_pool() -> None:
         # A launch that finds the pool busy, or wants one thread, has a pool of one seat to itself.
         sharing = f.variable(wanted > 1)
         with f.when(sharing.get()):
             sharing.set(f.replace(shared + BUSY, 0, 1))
         pool, threads = sharing.get().select(shared, private), sharing.get().select(wanted, 1)
-        for field, word in ((JOB, job), (BUFFERS, buffers), (SEATED, threads), (UNFINISHED, chunks)):
-            f.write(pool + field, word)
+        open_pool(pool, threads)
         with f.count(f.word(0), threads) as worker:
             seat = _seat(pool, worker)
             with f.when(sharing.get() & f.read(seat + LOCK).equal(0)):
                 _furnish(f, seat, worker, serve)
-            first, end = chunks * worker / threads, chunks * (worker + 1) / threads
-            f.write(seat + SHARE, first | end << CHUNK_BITS | threads << 2 * CHUNK_BITS)
+            deal(seat, worker, threads)
             with f.when(nonzero(worker)):
                 if sys.platform == "linux":
                     _keep_off_this_core(f, seat, cores)
@@ -169,7 +198,7 @@ def _launch(serve: Routine, wait: Routine, work: Routine, ring: Routine) -> Rout
         _run(f, job, buffers, 0, 0)
         f.emit("fence seq_cst")
 
-    f.branch(chunks.equal(1), run_directly, run_in_pool)
+    f.branch(chunks.equal(1), run_directly, lambda: f.branch(nonzero(f.read(job + TEAM)), run_in_team, run_in_pool))
     f.invoke("Py_IncRef", none)
     f.return_(none)
     return f
