@@ -7,12 +7,15 @@ limit of their own, so that making room never reads more than a small folder.
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import platformdirs
+
+from onepass.log import DEBUG, log
 
 SHELVES = 64
 SHELF_BYTES = 4 << 20
@@ -27,19 +30,48 @@ def cached(key: Sequence[str | int], build: Callable[[], bytes]) -> bytes:
     digest = hashlib.sha256(ascii(tuple(key)).encode()).digest()
     with suppress(OSError), _shelf(digest) as shelf:
         if (contents := _read(shelf, digest)) is not None:
+            log(DEBUG, "found %d bytes of code in the disk cache", len(contents))
             return contents
+    start = time.perf_counter()
     contents = build()
-    with suppress(OSError), _shelf(digest) as shelf:
-        _make_room(shelf, _CHECKSUM_BYTES + len(contents))
-        _write(shelf, digest, contents)
+    log(DEBUG, "built %d bytes of code in %.1f ms", len(contents), 1e3 * (time.perf_counter() - start))
+    try:
+        with _shelf(digest) as shelf:
+            _make_room(shelf, _CHECKSUM_BYTES + len(contents))
+            _write(shelf, digest, contents)
+    except OSError as error:
+        log(DEBUG, "could not keep it in the disk cache: %s", error)
     return contents
+
+
+def folder() -> Path:
+    """This user's own."""
+    return Path(
+        os.environ.get("ONEPASS_CACHE_DIR") or platformdirs.user_cache_dir("onepass"), f"kernels-{os.geteuid()}"
+    )
+
+
+def entries() -> dict[Path, int]:
+    """Each with its size. Nothing else is listed, since the folder may hold files that are not ours."""
+    sizes = {}
+    for path in folder().glob(f"[0-9][0-9]/*{SUFFIX}"):
+        with suppress(FileNotFoundError):  # Another process has made room.
+            sizes[path] = path.lstat().st_size
+    return sizes
+
+
+def clear() -> dict[Path, int]:
+    """Gives the entries that it removed. Running processes keep the code that they have loaded."""
+    removed = entries()
+    for path in removed:
+        path.unlink(missing_ok=True)
+    return removed
 
 
 @contextmanager
 def _shelf(digest: bytes) -> Iterator[int]:
     """A descriptor of a folder that only this user can enter. Unlike a path, it cannot be swapped once checked."""
-    root = os.environ.get("ONEPASS_CACHE_DIR") or platformdirs.user_cache_dir("onepass")
-    path = Path(root, f"kernels-{os.geteuid()}", f"{digest[0] % SHELVES:02}")
+    path = folder() / f"{digest[0] % SHELVES:02}"
     path.mkdir(0o700, parents=True, exist_ok=True)
     shelf = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -66,8 +98,8 @@ def _write(shelf: int, digest: bytes, contents: bytes) -> None:
 
 def _make_room(shelf: int, size: int) -> None:
     """Keep the most recently used entries that fit beside a new one."""
-    entries = [(name, os.stat(name, dir_fd=shelf)) for name in os.listdir(shelf) if name.endswith(SUFFIX)]
-    for name, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):
+    found = [(name, os.stat(name, dir_fd=shelf)) for name in os.listdir(shelf) if name.endswith(SUFFIX)]
+    for name, status in sorted(found, key=lambda entry: -entry[1].st_mtime_ns):
         size += max(status.st_size, _BLOCK_BYTES)
         if size > SHELF_BYTES:
             os.unlink(name, dir_fd=shelf)

@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
-from onepass.frontend import errstate, foreign, tracer
+from onepass import options
+from onepass.frontend import errstate, events, foreign, tracer
 from onepass.frontend.boundary import reflection
 from onepass.frontend.boundary.objects import Wrapper
 from onepass.frontend.errors import Fallback, MixedDevices, TraceError
@@ -21,7 +22,7 @@ from onepass.frontend.tracing.tape import Ref, Replay, Verdict
 from onepass.frontend.tracing.trace import Trace
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Shape
-from onepass.runtime.counters import counts
+from onepass.runtime.counters import cache_info, counts
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -83,7 +84,8 @@ class Jitted(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _error_state() is not self._quiet_state:
             if not errstate.is_quiet():
-                self._refuse(Fallback(tracer.LOUD_ERRSTATE, tracer.definition(self.function)))
+                if not options.DISABLED:
+                    self._fall_back(Fallback(tracer.LOUD_ERRSTATE, tracer.definition(self.function)))
                 return self.function(*args, **kwargs)
             self._quiet_state = _error_state()
         shape = None
@@ -108,6 +110,8 @@ class Jitted(Wrapper):
                 break
         if LazyArray in map(type, (*args, *kwargs.values()) if kwargs else args):
             return call_and_evaluate(self.function, args, kwargs)
+        if options.DISABLED:
+            return self.function(*args, **kwargs)
         account = self._ledger.accounts[size := size_class(args)]
         if account.rest > 0 and not self.strict and (size or not list(foreign.cuda_arrays(args, kwargs))):
             return account.run_plain(self.function, args, kwargs)
@@ -137,8 +141,9 @@ class Jitted(Wrapper):
         return copy
 
     def _trace(self, account: Account, shape: Shape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        events.will_trace(self.function, args, kwargs)
         counts["traces"] += 1
-        start = time.perf_counter()
+        start, before = time.perf_counter(), cache_info()
         trace, outcome = self._attempt(args, kwargs)
         tape = trace.tape
         if not isinstance(outcome, tracer.Failure):
@@ -147,8 +152,10 @@ class Jitted(Wrapper):
                 self._remember(
                     shape, Contest(trace, outcome, self.function, settle) if trace.must_pay else tape.replay(outcome)
                 )
+            seconds = time.perf_counter() - start
+            events.traced(self.function, seconds, before)
             if trace.place is ON_HOST:
-                account.traced(time.perf_counter() - start, trace.costs.numpy_seconds, trace.costs.library_seconds)
+                account.traced(seconds, trace.costs.numpy_seconds, trace.costs.library_seconds)
             return outcome.value
         if self.strict and trace.fault:
             raise trace.fault
@@ -156,7 +163,7 @@ class Jitted(Wrapper):
             raise outcome.error
         del trace  # Its arrays are of no more use.
         if not outcome.is_error:
-            self._refuse(outcome.fallback)
+            self._fall_back(outcome.fallback)
         restart = time.perf_counter()
         try:
             result = self.function(*args, **kwargs)
@@ -164,7 +171,8 @@ class Jitted(Wrapper):
             if isinstance(outcome.fallback, MixedDevices):
                 raise TypeError(str(outcome.fallback)) from error
             raise
-        self._refuse(outcome.fallback)  # The error was the tracer's own, since NumPy has not raised it.
+        if outcome.is_error:  # It was the tracer's own, since NumPy has not raised it.
+            self._fall_back(outcome.fallback)
         self._remember(shape, tape.refusal())
         end = time.perf_counter()
         account.traced(end - start, 0, end - restart)
@@ -184,9 +192,10 @@ class Jitted(Wrapper):
             ledger.numbers.may_vary = isinstance(outcome, tracer.Failure)
         return trace, outcome
 
-    def _refuse(self, fallback: Fallback) -> None:
+    def _fall_back(self, fallback: Fallback) -> None:
         if self.strict:
             raise TraceError(fallback.reason, fallback.where)
+        events.fell_back(self.function, fallback)
 
     def _remember(self, shape: Shape | None, replay: Replay) -> None:
         self._replays[shape] = (replay, *self._replays.pop(shape, ())[: MOST_REPLAYS - 1])

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onepass.frontend import events
 from onepass.frontend.tracing.tape import Ref, Replay, Verdict
 from onepass.frontend.tracing.trace import Trace
 from onepass.ir.memo import cached_property
@@ -74,6 +75,8 @@ class Account:
                 self._calibration = max(plain - self._known, 0) / self._estimate
             self.rest = int((self._traced_seconds - plain) / max(_AFFORDABLE_SECONDS, _AFFORDABLE_SHARE * plain))
             self._losses = self._losses if self.rest > 0 else 0
+            if self.rest > 0:
+                events.fell_back(function, "it needs a trace on every call, which takes longer than NumPy does")
         return result
 
 
@@ -138,6 +141,8 @@ class Contest:
             is_slower = replayed > plain + max(_AFFORDABLE_SECONDS, _AFFORDABLE_SHARE * plain)
             refusal = self._tape.quick_refusal(self._layouts) if self._layouts else self._guards
             self._settle(self, refusal if is_slower else self._replay)
+            if is_slower:
+                events.fell_back(self._function, "NumPy was measured to be faster on arrays of this size")
 
 
 class Numbers:

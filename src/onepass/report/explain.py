@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from onepass.frontend.tracing.recording import Measure
 from onepass.progress import progress
 from onepass.report.describe import describe
 from onepass.report.profile import bandwidth, measurer
-from onepass.report.report import Findings
+from onepass.report.report import Findings, contents
 from onepass.report.text import report_text
 from onepass.runtime.device import Device
 from onepass.runtime.targets import target_for
@@ -74,4 +74,4 @@ def _report(subject: Findings, record: Callable[[Measure | None], Recording], me
     findings = describe(subject, recording, target_for(settings, recording.device))
     graphs = sum(not isinstance(step, LibraryCall) for step in recording.steps)
     call = _Call(record, settings, recording.device, graphs)
-    return Report(**{member.name: getattr(findings, member.name) for member in fields(findings)}, _call=call)
+    return Report(**contents(findings), _call=call)

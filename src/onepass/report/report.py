@@ -1,9 +1,9 @@
 """What a call would do, as data."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeAlias
 
 from onepass.frontend.errors import Fallback
 from onepass.frontend.tracing.recording import LibraryCall
@@ -67,6 +67,14 @@ class Entry:
         return self.step.lines if isinstance(self.step, KernelReport) else (self.step.where,)
 
     @property
+    def reads(self) -> list[str]:
+        return _distinct(step.reads for step in self.runs.values() if isinstance(step, KernelReport))
+
+    @property
+    def writes(self) -> list[str]:
+        return _distinct(step.writes for step in self.runs.values() if isinstance(step, KernelReport))
+
+    @property
     def bytes_read(self) -> int:
         return sum(step.bytes_read for step in self.runs.values())
 
@@ -97,7 +105,7 @@ class Findings:
     numpy_bytes: int = 0
     """What plain NumPy reads and writes."""
     fallback: Fallback | None = None
-    """Why the function is left to NumPy, if it is."""
+    """Why the function is left to NumPy, if it is. Any steps are then those of a strict call."""
     bandwidth: float | None = None
     """In a profile, the bytes per second that the machine's memory was measured to move."""
 
@@ -126,10 +134,18 @@ class Findings:
         return [Entry(number, runs) for number, runs in enumerate(alike.values(), 1)]
 
 
+def contents(findings: Findings) -> dict[str, Any]:
+    return {member.name: getattr(findings, member.name) for member in fields(Findings)}
+
+
+def _distinct(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
 def _work(step: Step) -> Hashable:
-    """All but the sizes, which may change from one step of a loop to the next."""
+    """All but the arrays and their sizes, which may change from one step of a loop to the next."""
     if isinstance(step, KernelReport):
-        return step.lines, step.operations, step.reads, step.writes, step.ir
+        return step.lines, step.operations, step.ir
     return step.name, step.where, step.reason
 
 

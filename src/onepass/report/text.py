@@ -11,16 +11,21 @@ from onepass.report.wording import counted, duration, listed, size
 
 
 def report_text(report: Findings) -> str:
+    return "\n\n".join(_paragraphs(report))
+
+
+def _paragraphs(report: Findings) -> Iterator[str]:
     if report.fallback:
-        lines = [f"{report.function} runs as plain NumPy: {report.fallback.reason}", source(report.fallback.where)]
-        return "\n".join(lines)
-    paragraphs = [_summary(report), *("\n".join(_entry(entry, report.bandwidth)) for entry in report.entries)]
+        yield f"{report.function} runs as plain NumPy: {report.fallback.reason}\n{_source(report.fallback.where)}"
+        if not report.steps:
+            return
+    yield ("With strict=True, " if report.fallback else "") + _summary(report)
+    yield from ("\n".join(_entry(entry, report.bandwidth)) for entry in report.entries)
     if report.refusals:
-        paragraphs.append("\n".join(["Not fused:", *map(_refusal, report.refusals)]))
-    return "\n\n".join(paragraphs)
+        yield "\n".join(["Not fused:", *map(_refusal, report.refusals)])
 
 
-def source(where: SourceLine | None) -> str:
+def _source(where: SourceLine | None) -> str:
     if where is None:
         return "    at an unknown line"
     return f"    {Path(where.file).name}:{where.line}  {linecache.getline(where.file, where.line).strip()}".rstrip()
@@ -41,12 +46,12 @@ def _entry(entry: Entry, bandwidth: float | None) -> Iterator[str]:
     heading = f"{entry.number}. " + (f"({len(entry.runs):,} times, in all) " if len(entry.runs) > 1 else "")
     if isinstance(step, KernelReport):
         yield f"{heading}Kernel: {listed(step.operations) or 'copy'}"
-        yield from map(source, step.lines)
-        yield f"    reads {listed(step.reads)} ({read})" if step.reads else "    reads nothing"
-        yield f"    writes {listed(step.writes)} ({written})"
+        yield from map(_source, step.lines)
+        yield f"    reads {listed(entry.reads)} ({read})" if entry.reads else "    reads nothing"
+        yield f"    writes {listed(entry.writes)} ({written})"
     else:
         yield f"{heading}Library call: {step.name} ({step.reason})"
-        yield source(step.where)
+        yield _source(step.where)
         yield f"    reads {read}, writes {written}"
     if bandwidth and step.seconds is not None:
         share = bandwidth_share(entry.bytes_moved, entry.seconds, bandwidth)
@@ -54,4 +59,4 @@ def _entry(entry: Entry, bandwidth: float | None) -> Iterator[str]:
 
 
 def _refusal(refusal: Refusal) -> str:
-    return "\n      ".join(filter(None, [source(refusal.where), refusal.reason, refusal.advice]))
+    return "\n      ".join(filter(None, [_source(refusal.where), refusal.reason, refusal.advice]))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from onepass import options
 from onepass.frontend import errstate
 from onepass.frontend.arrays.array import Lazy, realize
 from onepass.frontend.arrays.library import overlaps
@@ -27,7 +28,8 @@ def perform(traced: Function | None, plain: Function, args: Sequence[Any], kwarg
     """`traced` takes the tracer's arrays, and `plain` does the same to real ones. New arrays come back lazy."""
     arrays = _arrays_in([args, kwargs])
     operands = {id(x.traced): x for x in arrays if type(x) is LazyArray}
-    if traced and errstate.is_quiet() and all(_has_rules(x.traced) for x in operands.values()):
+    may_trace = not options.DISABLED and errstate.is_quiet()
+    if traced and may_trace and all(_has_rules(x.traced) for x in operands.values()):
         with suppress(Abandoned, Exception), stream.entered():
             positional, named = replace_leaves([args, kwargs], lambda x: x.traced if type(x) is LazyArray else x)
             result = traced(*positional, **named)

@@ -101,7 +101,8 @@ def _rows(report: Findings) -> dict[int, list[Bundle]]:
         versions[0 if array.writer is None else numbers[array.writer], array.name].append(array)
     rows = defaultdict(list)
     for (writer, _), arrays in versions.items():
-        bundle = Bundle(writer, frozenset(numbers[step] for x in arrays for step in x.readers), (arrays[0],))
+        readers = frozenset(numbers[step] for array in arrays for step in array.readers)
+        bundle = Bundle(writer, readers, tuple(array for array in arrays if array.writer == arrays[0].writer))
         rows[bundle.row].append(bundle)
     for row in rows.values():
         while len(row) > MOST_IN_ROW:

@@ -17,7 +17,8 @@ from onepass.frontend import LibraryCall
 from onepass.ir.graph import SourceLine
 from onepass.report.report import Entry, Findings
 
-FALLBACK_ADVICE = "Move this out of the jitted function, or jit the parts on each side of it."
+STRICT_ADVICE = "Give it more work in each call, or compile it all the same with jit(strict=True)."
+MOVE_ADVICE = "Move this out of the jitted function, or jit the parts on each side of it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,9 @@ def listings(report: Findings) -> list[Listing]:
 
 def _notes(report: Findings) -> Iterator[tuple[SourceLine, Note]]:
     if report.fallback:
-        yield report.fallback.where, Note("fallback", (report.fallback.reason,), FALLBACK_ADVICE)
+        is_one_line = report.fallback.where != report.where
+        advice = STRICT_ADVICE if report.steps else MOVE_ADVICE if is_one_line else ""
+        yield report.fallback.where, Note("fallback", (report.fallback.reason,), advice)
     for entry in report.entries:
         if isinstance(call := entry.step, LibraryCall):
             yield (
