@@ -25,7 +25,8 @@ def line_of_text(values: tuple[Any, ...], sep: str | None, end: str | None) -> R
     if not all(part is None or type(part) is str for part in (sep, end)):
         raise TypeError("sep and end must be None or a string")
     if trace.recorder and any(type(value) is Lazy and not value.memory.stored for value in values):
-        trace.recorder.interrupted("print needs a value here, so the work before it must finish first")
+        advice = "Return the value, and print it outside the function."
+        trace.recorder.interrupted("print needs a value here, so the work before it must finish first", advice)
     trace.store([value.memory for value in values if type(value) is Lazy])
     parts = [_real(value, str) for value in values]
     return trace.tape.call(partial(_joined, " " if sep is None else sep, "\n" if end is None else end), *parts)
@@ -94,6 +95,7 @@ class Generator:
         if self._needs_checkpoint:
             self._needs_checkpoint = False
             trace.tape.checkpoint(_restorer, self.ref)
+        start = time.perf_counter()
         output = _recorded(getattr(self.kind, name), [self.ref], args, kwargs)
         trace.operation = ""
         if output.value is None:
@@ -108,7 +110,8 @@ class Generator:
         trace.tape.expect_alike(output)
         trace.costs.library_bytes += output.value.nbytes
         if trace.recorder:
-            trace.recorder.called(name, "NumPy draws the random numbers", 0, output.value.nbytes, [output])
+            seconds, writes = time.perf_counter() - start, [(output, output.value.nbytes)]
+            trace.recorder.called(name, "NumPy draws the random numbers", seconds, [], writes, [output])
         memory = trace.adopt(output)
         if history := trace.history():
             history.arrived(memory, name)
