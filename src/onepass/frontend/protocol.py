@@ -15,13 +15,16 @@ from onepass.frontend.arrays.dispatch import RULES, perform
 from onepass.frontend.rules import (
     arranging,
     borrowed,
+    convolutions,
     creation,
+    einsum,
     elementwise,
     filtered,
     filters,
     grids,
     histograms,
     lookup,
+    products,
     reductions,
     scans,
     scatters,
@@ -32,7 +35,20 @@ from onepass.frontend.rules import (
 from onepass.frontend.tracing.trace import abandon
 from onepass.frontend.tracing.windows import c_order
 
-RULE_MODULES = (arranging, borrowed, creation, filtered, grids, histograms, lookup, shaping, statistics)
+RULE_MODULES = (
+    arranging,
+    borrowed,
+    convolutions,
+    creation,
+    einsum,
+    filtered,
+    grids,
+    histograms,
+    lookup,
+    products,
+    shaping,
+    statistics,
+)
 """They register their rules on import, as do those that are used below."""
 
 _ARITHMETIC: dict[str, np.ufunc] = {
@@ -138,8 +154,8 @@ def _operator(ufunc: np.ufunc, spelling: Callable[..., Any], reflected: bool = F
 
 
 def _in_place(ufunc: np.ufunc, spelling: Callable[..., Any]) -> Callable[..., Any]:
-    def implementation(x: Lazy, other: Any) -> Lazy:
-        return elementwise.call_ufunc(ufunc, spelling, x, other, out=x)
+    def implementation(x: Lazy, other: Any) -> Any:
+        return elementwise.rule_for(ufunc, spelling)(x, other, out=x)
 
     def method(self: Lazy, other: Any) -> Any:
         return (

@@ -18,6 +18,10 @@ class Pattern(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
 
+    def spaced(self) -> "Pattern":
+        """With gaps between its elements, so that it is not contiguous."""
+        return self._replace(strides=tuple([2 * stride for stride in self.strides]))
+
     def miniature(self, dtype: DTypeLike = np.intp) -> NDArray[Any]:
         zeros = np.zeros(sum(self.strides) + 1, dtype)
         return np.ndarray(self.shape, dtype, zeros, strides=[stride * zeros.itemsize for stride in self.strides])
@@ -64,7 +68,10 @@ def _pattern(shape: Shape, strides: tuple[int, ...]) -> Pattern:
 
 @lru_cache(maxsize=1024)
 def _answer(question: Callable[..., Any], patterns: tuple[Pattern, ...], details: tuple[Hashable, ...]) -> Order:
-    answer = question([each.miniature() for each in patterns], *details)
+    return order_like(question([each.miniature() for each in patterns], *details))
+
+
+def order_like(answer: Any) -> Order:
     order = order_of(answer.strides)
     # Dimensions of extent 1 may go anywhere. Leaving them in place gives equal layouts one spelling.
     moving = iter([dimension for dimension in order if answer.shape[dimension] > 1])

@@ -1,5 +1,6 @@
 """Library calls: evaluate the operands, let NumPy or SciPy do the work, and trace on from its outputs."""
 
+import operator
 import time
 import weakref
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -59,8 +60,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     outputs.mark_sharing()
     if history:
         for target in targets:
-            history.arrived(target.memory, trace.operation)
-        history.called(original, args, kwargs, result)
+            history.arrived(target.memory, trace.operation, _updates_no_places(original, args))
     read = sum(x.nbytes for x in operands.values())
     written = sum(x.nbytes for x in targets) + sum(ref.value.nbytes for ref in outputs.new)
     trace.costs.library_bytes += read + written
@@ -91,6 +91,13 @@ def _targets(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
     if not all(isinstance(target, Lazy) for target in targets):
         abandon(f"{active.get().operation} writes to something that is not a traced array")
     return targets
+
+
+def _updates_no_places(function: Callable[..., Any], args: Sequence[Any]) -> bool:
+    """As a scatter does over a graph with no edges."""
+    if function is not operator.setitem and getattr(function, "__name__", "") != "at":
+        return False
+    return any(getattr(index, "size", 1) == 0 for index in (args[1] if type(args[1]) is tuple else [args[1]]))
 
 
 def _make_private(trace: Trace, target: Lazy) -> Ref | None:

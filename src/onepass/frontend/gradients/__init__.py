@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad` and `vjp`: the derivative pass, carried across evaluations and matrix products."""
+"""`grad`, `value_and_grad` and `vjp`: the derivative pass, carried across evaluations."""
 
 from onepass.frontend.gradients.transforms import grad, value_and_grad, vjp
 

@@ -10,7 +10,6 @@ import numpy as np
 from onepass.frontend.arrays import dispatch
 from onepass.frontend.arrays.array import Lazy, fresh, read
 from onepass.frontend.errors import TraceError
-from onepass.frontend.gradients import calls
 from onepass.frontend.gradients.arrays import array_of, marked, unaliased
 from onepass.frontend.tracing import pending
 from onepass.frontend.tracing.history import Event, History, Stored, Variables
@@ -39,7 +38,7 @@ class Pullback:
 
     def __init__(self) -> None:
         trace = active.get()
-        self._history = trace.history() or History(trace.definition, calls.record)
+        self._history = trace.history() or History(trace.definition)
         trace.history = weakref.ref(self._history)
         self._variables = Variables(self._history)
         self._arguments: list[_Argument] = []
@@ -105,14 +104,10 @@ class _Sweep:
                     self._evaluate()
                 self.through([(event.values[array], read(self._cotangents.pop(array))) for array in arrays])
         elif event.output in self._cotangents:
-            if event.backward is None:
+            if not event.changes_nothing:
                 reason = f"{event.origin.name} is a library call here, and has no derivative"
                 raise TraceError(reason, event.origin.where)
-            self._evaluate()
-            g, varying = self._cotangents.pop(event.output), self._variables.reach
-            with _operation(f"grad of {event.origin.name}"):
-                seeds = [(x, event.backward(g, number)) for number, x in enumerate(event.operands) if varying(x)]
-            self.through(seeds)
+            self.through([(event.operands[0], read(self._cotangents.pop(event.output)))])
 
     def gradients(self, arguments: Sequence[_Argument]) -> list[Lazy]:
         """Each has memory of its own. An array that this sweep has made is given away once, and not copied."""

@@ -19,6 +19,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from onepass.frontend.arrays import dispatch
 from onepass.frontend.arrays.dispatch import Rule
 from onepass.frontend.arrays.varying import Varying
+from onepass.frontend.rules.einsum import implicit_output
 from onepass.frontend.tracing.places import is_cupy
 from onepass.frontend.tracing.trace import active
 from onepass.ir.nodes import Shape
@@ -286,29 +287,14 @@ def _matmul(_: Any, a: Any, b: Any) -> Any:
     left, right = _shape(a), _shape(b)
     if not left or not right or left[-1] != right[-min(len(right), 2)]:
         raise ValueError(f"matmul: the shapes {left} and {right} do not match")
-    if len(right) == 1 and (len(left) == 1 or isinstance(a, Batch)):
-        return _summed_product(a, b, -1)
-    if not isinstance(b, Batch) and len(right) == 2:  # One large product, in place of a small one for each row.
-        stacked = a.array if len(left) == 1 else a.array.reshape(a.rows * math.prod(left[:-1]), left[-1])
-        return (stacked @ b).reshape(a.rows, *left[:-1], right[1]) if len(left) > 1 else stacked @ b
-    if len(right) == 1 and len(left) == 2:
-        return b.array @ np.transpose(a)
-    if len(left) == 1:
-        return _summed_product(_with_new_axis(a), b, -2)
-    if len(right) == 1:
-        return _summed_product(a, b, -1)
-    ndim = max(len(left), len(right))
-    return operator.matmul(*[x.padded(ndim) if isinstance(x, Batch) else x for x in (a, b)])
+    ndim = max(len(left), len(right), 2)
+    matrices = _with_new_axis(a, -2) if len(left) == 1 else a, _with_new_axis(b, -1) if len(right) == 1 else b
+    product = operator.matmul(*[x.padded(ndim) if isinstance(x, Batch) else x for x in matrices])
+    return product[..., _ALL if len(left) > 1 else 0, _ALL if len(right) > 1 else 0]
 
 
-def _with_new_axis(x: Any) -> Any:
-    return Batch(x.array[..., None]) if isinstance(x, Batch) else np.expand_dims(x, -1)
-
-
-def _summed_product(a: Any, b: Any, axis: int | tuple[int, ...]) -> Any:
-    """Unlike a library call, this fuses with the gathers before it."""
-    terms = _elementwise(np.multiply, a, b)
-    return terms.sum(axis, terms.dtype)
+def _with_new_axis(x: Any, axis: int) -> Any:
+    return Batch(np.expand_dims(x.array, axis)) if isinstance(x, Batch) else np.expand_dims(x, axis)
 
 
 @_rule(np.dot)
@@ -319,10 +305,10 @@ def _dot(function: Any, a: Any, b: Any) -> Any:
 
 
 @_rule(np.vecdot)
-def _vecdot(_: Any, a: Any, b: Any, /) -> Any:
+def _vecdot(function: Any, a: Any, b: Any, /) -> Any:
     if not _shape(a) or _shape(a)[-1:] != _shape(b)[-1:]:
         raise ValueError(f"vecdot: the shapes {_shape(a)} and {_shape(b)} do not match")
-    return _summed_product(Batch(np.conj(a.array)) if isinstance(a, Batch) else np.conj(a), b, -1)
+    return _elementwise(function, a, b)
 
 
 @_rule(np.outer)
@@ -334,22 +320,8 @@ def _outer(_: Any, a: Any, b: Any) -> Any:
 @_rule(np.einsum)
 def _einsum(function: Any, subscripts: str, /, *operands: Any, optimize: Any = True) -> Any:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    if not arrow:
-        once = [letter for letter in sorted(string.ascii_letters) if inputs.count(letter) == 1]
-        output = "..." * ("..." in inputs) + "".join(once)
-    labels = inputs.split(",")
-    if len(labels) == 2 and (axes := _summed_axes(labels, output, operands)):
-        return _summed_product(operands[0], operands[1], axes)
+    output, labels = output if arrow else implicit_output(inputs), inputs.split(",")
     row = next(letter for letter in string.ascii_letters if letter not in subscripts)
     terms = [row * isinstance(x, Batch) + term for x, term in zip(operands, labels, strict=True)]
     arrays = [x.array if isinstance(x, Batch) else x for x in operands]
     return function(f"{','.join(terms)}->{row}{output}", *arrays, optimize=optimize)
-
-
-def _summed_axes(labels: Sequence[str], output: str, operands: Sequence[Any]) -> tuple[int, ...]:
-    """Those of the operands' elementwise product whose sum is the einsum, if there are any."""
-    shorter, longer = sorted(labels, key=len)
-    is_plain = len(set(longer)) == len(longer) and [*map(len, labels)] == [len(_shape(x)) for x in operands]
-    if is_plain and longer.endswith(shorter) and output == "".join([x for x in longer if x in output]):
-        return tuple(place - len(longer) for place, x in enumerate(longer) if x not in output)
-    return ()

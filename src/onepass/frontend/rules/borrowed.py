@@ -23,7 +23,8 @@ _VIEWS = """atleast_1d atleast_2d atleast_3d moveaxis rollaxis flip flipud flipl
     unstack"""
 _COMPUTATIONS = """append dstack diff trapezoid outer kron tril triu select polyval sinc angle isclose allclose
     array_equal nan_to_num isposinf isneginf iscomplex isreal fft.fftshift fft.ifftshift linalg.vector_norm
-    linalg.matrix_norm linalg.outer linalg.cross linalg.diagonal linalg.trace linalg.vecdot"""
+    linalg.matrix_norm linalg.outer linalg.cross linalg.diagonal linalg.trace linalg.vecdot linalg.matmul
+    linalg.tensordot"""
 
 
 def own_code(function: Any, is_view: bool = False) -> Rule:

@@ -130,27 +130,6 @@ def _summed_as_it_is(x: Any) -> Any:
     return x
 
 
-def _dot(a: Any, b: Any, axis: Any, keepdims: Any = False) -> Any:
-    products = _summed_as_it_is(a.conj() * b)
-    return products.sum(axis, products.dtype, keepdims=keepdims)
-
-
-@rule(np.vdot, keeps_subclass=True)
-def vdot(a: Any, b: Any, /) -> Any:
-    x, y = _numbers(as_array(a)), _numbers(as_array(b))
-    if x.memory.stored and y.memory.stored:
-        raise Declined("there is nothing to fuse with, and BLAS is faster")
-    return _dot(x, y.reshape(x.shape), None)
-
-
-@rule(np.vecdot, keeps_subclass=True)
-def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
-    x, y = (np.moveaxis(_numbers(as_array(each)), axis, -1) for each in (a, b))
-    if x.shape[-1] != y.shape[-1] or max(x.ndim, y.ndim) > 2:
-        raise Declined("only vectors of one length, or rows of them, are compiled")
-    return _dot(x, y, -1)
-
-
 @rule(np.cross, keeps_subclass=True)
 def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     place = -1 if axis is None else axis

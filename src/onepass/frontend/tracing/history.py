@@ -6,10 +6,10 @@ the missing links, in the order in which they happened.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from onepass.frontend.errors import TraceError, user_line
 from onepass.frontend.tracing import pending
@@ -40,8 +40,8 @@ class Called:
     output: Node
     operands: Sequence[Node]
     origin: Origin
-    backward: Callable[[Any, int], Node] | None = None
-    """From a lazy array with the output's cotangent, and an operand's number, to that operand's cotangent."""
+    changes_nothing: bool = False
+    """Whether the output is just the first operand. No other call has a derivative."""
 
     @property
     def outputs(self) -> Iterable[Node]:
@@ -88,7 +88,7 @@ class Variables:
 class History:
     """A trace has one for as long as a pullback may still need it."""
 
-    def __init__(self, definition: SourceLine, record_call: Callable[..., None]) -> None:
+    def __init__(self, definition: SourceLine) -> None:
         self.events: list[Event] = []
         self.arrays: dict[Node, Node] = {}
         """The Input node of each value that has been stored."""
@@ -96,7 +96,7 @@ class History:
         """Those of the functions that have not yet returned, outermost first."""
         self.checked: dict[int, Node] = {}
         """Indices that have a check on their range, by the identity of their kind."""
-        self._definition, self._record_call = definition, record_call
+        self._definition = definition
         self._operands: list[Node] = []
 
     def origin(self, operation: str) -> Origin:
@@ -124,16 +124,13 @@ class History:
         """Any array that turns up during this operation may have been computed from these."""
         self._operands += [memory.value for memory in memories if memory.value]
 
-    def arrived(self, memory: Memory, operation: str) -> None:
+    def arrived(self, memory: Memory, operation: str, changes_nothing: bool = False) -> None:
         assert memory.stored
         if memory.value and self._operands:
-            self.events.append(Called(memory.value, tuple(self._operands), self.origin(operation)))
+            operands = tuple(self._operands[:1] if changes_nothing else self._operands)
+            self.events.append(Called(memory.value, operands, self.origin(operation), changes_nothing))
         elif memory.dtype.kind in "fc" and memory.stored.value.size:
             self.forbid_escape(f"{operation} gives {memory.dtype} from")
-
-    def called(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
-        """After a library call has arrived, which may be one that has a derivative."""
-        self._record_call(self, function, args, kwargs, result)
 
     def forbid_escape(self, how: str, values: Sequence[Node | None] | None = None) -> None:
         """These values, or else the operation's operands, go where no derivative can follow."""

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 from onepass.ir import build, partials
 from onepass.ir.graph import ancestry
 from onepass.ir.nodes import Filter, Gather, Map, Node, Reduce, Scan, Scatter, Splice, View
-from onepass.passes.derivatives import combining, indexed
+from onepass.ir.products import is_contraction
+from onepass.passes.derivatives import combining, indexed, products
 from onepass.passes.derivatives.algebra import Symbol, apply, filled, is_inexact, summed_to, total, wide
 from onepass.passes.derivatives.views import is_reshape, transposed_view
 
@@ -57,10 +58,14 @@ def pull_back(
         g = _sum(parts.pop(node))
         if is_source(node):
             sources[node] = build.broadcast(g.masked, node.shape)
-            continue
-        for operand, part in zip(node.inputs, _of_node(node, g, is_checked), strict=True):
-            if part and operand in varying:
-                parts[operand].append(part)
+        elif is_contraction(node):
+            whole = build.broadcast(g.masked, node.shape)
+            for operand, value in products.of_contraction(node, whole, varying.__contains__, is_source):
+                parts[operand].append(Cotangent(value))
+        else:
+            for operand, part in zip(node.inputs, _of_node(node, g, is_checked), strict=True):
+                if part and operand in varying:
+                    parts[operand].append(part)
     return sources
 
 

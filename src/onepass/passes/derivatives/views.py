@@ -1,6 +1,7 @@
 """The transpose of a view, with no scatter: reshapes and permutations, splices for slices, and sums for repeats."""
 
 import math
+from typing import NamedTuple
 
 from onepass.ir import build
 from onepass.ir.index import (
@@ -56,23 +57,35 @@ def _untied(g: Node, position: Position) -> tuple[Node, Position]:
     return g, tuple(untied)
 
 
-def _spread(g: Node, position: Position, shape: Shape) -> Node:
-    """Solve each index for its longest axis: j = step * i + rest.
+class Solution(NamedTuple):
+    """An index, solved for its longest axis: j = step * pivot + rest.
 
-    With g[i] laid out at step * i among zeros, element j is at j - rest. Any other axes of a window are summed over.
+    With values laid out along `span`, among `extent` zeros, the one that belongs to j is at j + shift.
     """
-    pivots = [max(index.axes, key=lambda axis: (axis.extent, axis.number), default=None) for index in position]
+
+    pivot: Axis | None
+    span: range
+    extent: int
+    shift: Index
+
+
+def solved(index: Index, extent: int) -> Solution:
+    pivot = max(index.axes, key=lambda axis: (axis.extent, axis.number), default=None)
+    step, count = (index.coefficient(pivot), pivot.extent) if pivot else (1, 1)
+    rest = index - Index.of(pivot) * step if pivot else index
+    least, greatest = rest.bounds
+    span = range(greatest, greatest + step * count, step)
+    return Solution(pivot, span, extent + greatest - least, ZERO - rest + greatest)
+
+
+def _spread(g: Node, position: Position, shape: Shape) -> Node:
+    """Lay g out among zeros, along each index's pivot. Any other axes of a window are summed over."""
+    solutions = list(map(solved, position, shape))
+    pivots, spans, extents = [x.pivot for x in solutions], [x.span for x in solutions], [x.extent for x in solutions]
     others = sorted(axes_in(position).difference(pivots))
     outer = every_position((*shape, *[axis.extent for axis in others]))
     renamed = dict(zip(others, outer[len(shape) :], strict=True))
-    spans, extents, reads = [], [], []
-    for index, pivot, j, extent in zip(position, pivots, outer, shape, strict=False):
-        step, count = (index.coefficient(pivot), pivot.extent) if pivot else (1, 1)
-        rest = index - Index.of(pivot) * step if pivot else index
-        least, greatest = rest.bounds
-        spans.append(range(greatest, greatest + step * count, step))
-        extents.append(extent + greatest - least)
-        reads.append(j - rest.substitute(renamed) + greatest)
+    reads = [j + x.shift.substitute(renamed) for j, x in zip(outer, solutions, strict=False)]
 
     sources = [*pivots, *others]
     arranged = tuple([axis.extent if axis else 1 for axis in sources])

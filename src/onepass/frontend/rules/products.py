@@ -1,0 +1,134 @@
+"""Matrix and vector products. Each names its operands' dimensions, and leaves the rest to `labelled`."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from onepass.frontend.arrays.array import Lazy
+from onepass.frontend.arrays.dispatch import rule
+from onepass.frontend.arrays.operands import traced
+from onepass.frontend.errors import Declined
+from onepass.frontend.rules.elementwise import store
+from onepass.frontend.rules.labelled import Form, form_of, operands, product, stacked
+from onepass.frontend.rules.reductions import deliver
+from onepass.frontend.rules.shaping import flatten
+from onepass.frontend.tracing.windows import c_order, integer, integers
+from onepass.ir.nodes import Node
+
+
+def _stacks(
+    ufunc: np.ufunc, arrays: Sequence[Lazy], cores: Sequence[str], out: Any, dtype: Any, **options: Hashable
+) -> Lazy:
+    """A generalised ufunc. Each operand ends in its core dimensions, and the one called k is summed."""
+    form = form_of(ufunc, arrays, dtype=None if dtype is None else np.dtype(dtype), **options)
+    counts = [x.ndim - len(core) for x, core in zip(arrays, cores, strict=True)]
+    terms: list[list[Hashable]] = [[*stacked(count), *core] for count, core in zip(counts, cores, strict=True)]
+    if "axis" in options:
+        for labels in terms:
+            labels.insert(normalize_axis_index(integer(options["axis"]), len(labels)), labels.pop())
+    value = product(arrays, terms, [*stacked(max(counts)), *"".join(cores).replace("k", "")], form.dtype)
+    if out is None:
+        return form.holding(value)
+    target = traced(out[0] if type(out) is tuple else out)
+    if target.shape != value.shape or not np.can_cast(form.dtype, target.dtype, "same_kind"):
+        raise Declined("out= does not suit the result")
+    return store(target, value)
+
+
+@rule(np.matmul)
+def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Lazy:
+    x, y = arrays = operands(a, b)
+    return _stacks(np.matmul, arrays, ["ik"[-x.ndim :], "kj"[: y.ndim]], out, dtype)
+
+
+@rule(np.vecdot)
+def vecdot(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, axis: Any = -1) -> Lazy:
+    return _stacks(np.vecdot, operands(a, b), ["k", "k"], out, dtype, axis=integer(axis))
+
+
+def _register(name: str, *cores: str) -> None:
+    def multiply(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Lazy:
+        return _stacks(ufunc, operands(a, b), cores, out, dtype)
+
+    if hasattr(np, name):  # From NumPy 2.2.
+        ufunc = getattr(np, name)
+        rule(ufunc)(multiply)
+
+
+_register("matvec", "ik", "k")
+_register("vecmat", "k", "kj")
+
+
+def _paired(arrays: Sequence[Lazy], mine: Sequence[int], yours: Sequence[int], form: Form) -> Node:
+    """Sum along some pairs of dimensions, and keep all others in order."""
+    x, y = arrays
+    left, right = list(range(x.ndim)), list(range(x.ndim, x.ndim + y.ndim))
+    for first, second in zip(normalize_axis_tuple(mine, x.ndim), normalize_axis_tuple(yours, y.ndim), strict=True):
+        right[second] = first
+    return product(arrays, [left, right], [i for i in left + right if (i in left) != (i in right)], form.dtype)
+
+
+def _along_last(function: Callable[..., Any], a: Any, b: Any, axis: int, out: Any = None) -> Lazy:
+    """Pair the last dimension of `a` with this one of `b`, or with its only one. A scalar just multiplies."""
+    x, y = arrays = operands(a, b)
+    if x.memory.type is y.memory.type is np.memmap:
+        raise Declined("the product of two memory-mapped arrays is not compiled")
+    form, count = form_of(function, arrays), min(x.ndim, y.ndim, 1)
+    value = _paired(arrays, [-1] * count, [max(axis, -y.ndim)] * count, form)
+    if out is None:
+        return form.holding(value)
+    if not (count and value.shape and traced(out).window.is_dense(c_order(out.ndim), out.itemsize)):
+        raise Declined("out= does not suit the result")
+    return deliver(value, form.order, out)
+
+
+@rule(np.dot, np.ndarray.dot)
+def dot(a: Any, b: Any, /, out: Any = None) -> Lazy:
+    return _along_last(np.dot, a, b, -2, out)
+
+
+@rule(np.inner)
+def inner(a: Any, b: Any, /) -> Lazy:
+    return _along_last(np.inner, a, b, -1)
+
+
+@rule(np.vdot)
+def vdot(a: Any, b: Any, /) -> Lazy:
+    x, y = arrays = operands(a, b)
+    if x.size != y.size:
+        raise ValueError("vectors have different lengths")
+    if x.shape != y.shape:
+        arrays = [flatten(x), flatten(y)]
+    form, every = form_of(np.vdot, arrays), range(arrays[0].ndim)
+    return form.holding(_paired(arrays, every, every, form))
+
+
+@rule(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Lazy:
+    if type(axes) in (list, tuple):
+        mine, yours = map(integers, axes)
+    else:
+        mine, yours = tuple(range(-integer(axes), 0)), tuple(range(axes))
+    form = form_of(np.tensordot, arrays := operands(a, b), axes=(mine, yours))
+    return form.holding(_paired(arrays, mine, yours, form))
+
+
+@rule(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Lazy:
+    if type(arrays) not in (list, tuple):
+        raise Declined("the operands are not a list of arrays")
+    if len(arrays) == 2:
+        return dot(*arrays)
+    chain = operands(*arrays)
+    if len({x.dtype for x in chain}) > 1 and any(x.dtype.kind != "f" for x in chain):
+        raise Declined("the dtype of each step depends on NumPy's order")
+    form = form_of(_chained, chain)
+    terms = [[place, place + 1] for place in range(len(chain))]
+    terms[0], terms[-1] = terms[0][-chain[0].ndim :], terms[-1][: chain[-1].ndim]
+    return form.holding(product(chain, terms, terms[0][:-1] + terms[-1][1:], form.dtype))
+
+
+def _chained(*arrays: Any) -> Any:
+    return np.linalg.multi_dot(arrays)
