@@ -13,6 +13,7 @@ from onepass import options
 from onepass.frontend import errstate, events, foreign, tracer
 from onepass.frontend.boundary import reflection
 from onepass.frontend.boundary.objects import Wrapper
+from onepass.frontend.chunked.arguments import holds_dask
 from onepass.frontend.errors import Fallback, MixedDevices, TraceError
 from onepass.frontend.lazy.calls import call_and_evaluate
 from onepass.frontend.lazy.handle import LazyArray
@@ -112,6 +113,10 @@ class Jitted(Wrapper):
             return call_and_evaluate(self.function, args, kwargs)
         if options.DISABLED:
             return self.function(*args, **kwargs)
+        if "dask.array" in _modules and holds_dask(args, kwargs):
+            from onepass.frontend.chunked.calls import call
+
+            return call(self.function, args, kwargs)
         account = self._ledger.accounts[size := size_class(args)]
         if account.rest > 0 and not self.strict and (size or not list(foreign.cuda_arrays(args, kwargs))):
             return account.run_plain(self.function, args, kwargs)

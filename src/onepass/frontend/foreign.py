@@ -19,13 +19,18 @@ _SEARCHED_ITEMS = 16
 
 
 def cuda_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
-    """Of any library, among the arguments or in their tuples, lists and dicts."""
+    """Of any library."""
+    return filter(_is_on_cuda, searched(args, kwargs))
+
+
+def searched(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
+    """The arguments, and the first items of their tuples, lists and dicts."""
     pending = [*args, *kwargs.values()]
     for value in itertools.islice(pending, len(pending) + _SEARCHED_ITEMS**2):  # A list may hold itself.
         kind = type(value)
         if kind is list or kind is dict or _is_tuple(kind):
             pending += itertools.islice(value.values() if kind is dict else value, _SEARCHED_ITEMS)
-        elif _is_on_cuda(value):
+        else:
             yield value
 
 

@@ -70,6 +70,11 @@ class Pool:
     def spare_bytes(self) -> int:
         return self._field(buffers_code.SPARE_BYTES).value
 
+    def restrict(self, cap: int) -> None:
+        """Lower the cap, for a process that has a limit of its own."""
+        field = self._field(buffers_code.CAP)
+        field.value = min(field.value, cap)
+
     def empty(self) -> None:
         """Give the spare memory back to the system now."""
         self._empty(self._state)
