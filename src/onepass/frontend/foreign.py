@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -50,7 +50,8 @@ def call_with_cupy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         return namespace.from_dlpack(array.copy() if min(array.strides, default=0) < 0 else array)
 
     inward = _Translation(lambda x: cupy.from_dlpack(x) if _is_foreign(x) else x)
-    with cupy.cuda.Device(number), _callers_stream_and_allocator(cupy, library, model):
+    theirs = on_stream_of_pytorch(cupy, library, model.device) if library.__name__ == "torch" else nullcontext()
+    with cupy.cuda.Device(number), theirs:
         positional, named = inward(args), inward(kwargs)
         outward = _Translation(exported)
         outward.known = {id(inner): (inner, outer) for outer, inner in inward.known.values()}
@@ -114,15 +115,12 @@ class _Translation:
 
 
 @contextmanager
-def _callers_stream_and_allocator(cupy: Any, library: Any, model: Any) -> Iterator[None]:
-    """PyTorch's. With any other library CuPy's are used, and DLPack orders the two streams."""
-    if library.__name__ != "torch":
-        yield
-        return
-    theirs = library.cuda.current_stream(model.device)
+def on_stream_of_pytorch(cupy: Any, torch: Any, device: Any) -> Iterator[None]:
+    """With its allocator too. With any other library CuPy's are used, and DLPack orders the two streams."""
+    theirs = torch.cuda.current_stream(device)
     is_recent = hasattr(cupy.cuda.Stream, "from_external") and hasattr(theirs, "__cuda_stream__")
     stream = cupy.cuda.Stream.from_external(theirs) if is_recent else cupy.cuda.ExternalStream(theirs.cuda_stream)
-    with stream, cupy.cuda.using_allocator(partial(_allocate, cupy.cuda, library, model.device)):
+    with stream, cupy.cuda.using_allocator(partial(_allocate, cupy.cuda, torch, device)):
         yield
 
 

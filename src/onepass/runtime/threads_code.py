@@ -4,7 +4,7 @@ Each thread has a seat, and the caller's is the first. A launch deals each seat 
 rings its bell. A thread takes chunks from the front of its own share, then from the back of the others'. The launch
 ends when every chunk is done, so it never waits for a thread that took none.
 
-A job that names an OpenMP library seats that library's threads instead, so that two pools never spin against each other.
+A job that names an OpenMP library seats its threads instead, so that two pools never spin against each other.
 """
 
 import sys

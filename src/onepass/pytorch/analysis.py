@@ -1,0 +1,87 @@
+"""What can be fused in an ATen graph, and what is cheaper to compute again than to keep."""
+
+import operator
+from collections.abc import Iterator
+
+import torch
+from torch import fx
+
+from onepass.pytorch.aten.table import Role, row_for
+from onepass.pytorch.lowering import objection
+from onepass.pytorch.metadata import example, is_tensor, likely, likely_bytes
+
+LONGEST_RECOMPUTATION = 16
+"""In operators, or a value that every layer changes a little would be worked out from the start for each."""
+_REPEATABLE = (Role.VIEW, Role.MAP, Role.GATHER)
+
+
+class Analysis:
+    def __init__(self, graph: fx.Graph) -> None:
+        self.roles: dict[fx.Node, Role] = {}
+        """Of the nodes that can be fused. One that picks a result has the role of the operator."""
+        self.objections: dict[fx.Node, str] = {}
+        self.by_edge: set[fx.Node] = set()
+        """Values with a row for each edge of a graph, which follow from values with one for each vertex."""
+        self.cheap: set[fx.Node] = set()
+        """Values that take less memory traffic to compute again than to store and load."""
+        self._sources: dict[fx.Node, tuple[frozenset[fx.Node], int]] = {}
+        for node in graph.nodes:
+            if node.op == "call_function":
+                self._visit(node)
+
+    def base(self, node: fx.Node) -> fx.Node:
+        """What it is a view of, or itself."""
+        while self.roles.get(node) is Role.VIEW:
+            node = node.all_input_nodes[0]
+        return node
+
+    def _visit(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            if role := self.roles.get(node.all_input_nodes[0]):
+                self.roles[node] = role
+            return
+        if reason := objection(node):
+            self.objections[node] = reason
+            return
+        row = row_for(node)
+        assert row
+        self.roles[node] = row.role
+        if is_tensor(node) and row.role is not Role.STORED:
+            if self._is_by_edge(node):
+                self.by_edge.add(node)
+            if node in self.by_edge or (row.role in _REPEATABLE and self._is_cheap(node)):
+                self.cheap.add(node)
+
+    def _is_by_edge(self, node: fx.Node) -> bool:
+        operands, edges = list(_tensor_operands(node)), _rows(node)
+        if self.roles[node] is Role.GATHER and edges > _rows(operands[0]):
+            return True
+        alike = [x for x in operands if _rows(x) == edges]
+        others = [self.base(x) for x in alike if x not in self.by_edge]
+        is_narrow = all(x.op == "placeholder" or likely_bytes(x) < likely_bytes(node) for x in others)
+        return len(others) < len(alike) and is_narrow
+
+    def _is_cheap(self, node: fx.Node) -> bool:
+        if self.roles[node] is Role.VIEW:
+            return False
+        parts = [self._sources.get(x, (frozenset([x]), 0)) for x in map(self.base, _tensor_operands(node))]
+        sources = frozenset[fx.Node]().union(*(part for part, _ in parts))
+        length = 1 + sum(steps for _, steps in parts)
+        if length <= LONGEST_RECOMPUTATION and sum(map(likely_bytes, sources)) < 2 * likely_bytes(node):
+            self._sources[node] = sources, length
+        return node in self._sources
+
+
+def mutates(node: fx.Node) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return bool(node.target._schema.is_mutable)
+    return "mutation" in getattr(node.target, "__name__", "")  # As for a user's own Triton kernel.
+
+
+def _tensor_operands(node: fx.Node) -> Iterator[fx.Node]:
+    return filter(is_tensor, node.all_input_nodes)
+
+
+def _rows(node: fx.Node) -> int:
+    shape = example(node).shape
+    return int(likely(shape[0])) if shape else 0

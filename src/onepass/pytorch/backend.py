@@ -1,0 +1,41 @@
+"""What `torch.compile(backend="onepass")` finds through its entry point."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from onepass.pytorch.assembly import assemble
+from onepass.pytorch.decompositions import decompositions
+from onepass.pytorch.partition import partition
+
+Compiled: TypeAlias = Callable[..., Any]
+
+
+def backend(
+    module: fx.GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Compiled:
+    """`options={"strict": True}` compiles work of any size, and raises if onepass fails. `mode` is Inductor's."""
+    if unknown := set(options or ()) - {"strict"}:
+        raise ValueError(f"the onepass backend has only the option 'strict', not {', '.join(map(repr, unknown))}")
+    return compile_graphs(module, inputs, lambda assembled: assembled.forward, bool(options and options["strict"]))
+
+
+def compile_graphs(
+    module: fx.GraphModule, inputs: Sequence[Any], finish: Callable[[fx.GraphModule], Compiled], strict: bool
+) -> Compiled:
+    """`finish` makes a function of each assembled graph: for inference, or a forward or a backward pass."""
+
+    def compile_one(graph: fx.GraphModule, _: Sequence[Any]) -> Compiled:
+        function = partial(finish(assemble(graph, strict)))
+        vars(function)["_boxed_call"] = True
+        return function
+
+    return aot_autograd(
+        fw_compiler=compile_one,
+        partition_fn=partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, inputs)
