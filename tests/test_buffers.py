@@ -139,7 +139,8 @@ def run_out_of_addresses():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
-def test_spare_memory_is_given_up_before_failing():
+def test_spare_memory_is_given_up_before_failing(monkeypatch):
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")  # Or the sweeper, as it starts, may take 64 MB of addresses.
     run_alone(run_out_of_addresses)
 
 

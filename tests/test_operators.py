@@ -74,6 +74,8 @@ def check(name, operands, lanes, processor="host"):
 
 def exact_dtypes(name):
     kinds = set(OPERATORS[name].kinds) - set("f" if name in FUNCTIONS else "")
+    if name in ("floor", "ceil", "trunc") and np.floor(0).dtype.kind == "f":  # NumPy 2.0 converts to floats first.
+        kinds = {"f"}
     return [dtype for dtype in DTYPES if dtype.kind in kinds]
 
 

@@ -1,7 +1,7 @@
 """NumPy: dtypes, integer and floating-point corner values, and the accuracy of reductions."""
 
 import numpy as np
-from marks import may_fall_back, within
+from marks import may_fall_back, observes, within
 from samples import SPECIALS, N, accurate, floats, ints, outcome, pairs, tiled, whole
 
 
@@ -191,6 +191,7 @@ def case_integer_reductions_widen(jit):
     return [f(ints(top // 2, top, (300, 220), dtype)) for dtype, top in tops]
 
 
+@observes(("float32", (), True), ("float32", (), True))
 def case_long_float32_sum_is_accurate(jit):
     """A float32 sum or mean of 20 million terms is as accurate as a pairwise sum."""
     f = jit(lambda x: ((x * 2).sum(), x.mean()))

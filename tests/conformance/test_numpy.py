@@ -103,7 +103,7 @@ def describe(error):
 def check(case, jit):
     warnings.simplefilter("ignore")
     try:
-        want = case(identity)
+        want = getattr(case, "expected", None) or case(identity)
     except Exception as error:
         return "broken", f"the case fails without any jit: {describe(error)}"
     jit = reusing(jit)
