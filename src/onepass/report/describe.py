@@ -79,7 +79,8 @@ class _Describer:
                 self.flow.read(len(self.steps), *array(node))
             for node in dict.fromkeys(node for node, _ in kernel.writes.values()):
                 self.flow.write(len(self.steps), *array(node))
-            self.steps.append(self._timed(self._kernel(kernel, plan, names), kernel, evaluation))
+            report = replace(self._kernel(kernel, plan, names), tasks=evaluation.tasks)
+            self.steps.append(self._timed(report, kernel, evaluation))
         self.refusals += plan.refusals
         self.temporary_bytes += sum(node.nbytes for node in plan.temporaries)
 

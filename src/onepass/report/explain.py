@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from onepass import options
 from onepass.frontend import LibraryCall, Recording, record
+from onepass.frontend.chunked.arguments import holds_dask
 from onepass.frontend.tracer import definition, name_of
 from onepass.frontend.tracing.recording import Measure
 from onepass.progress import progress
@@ -22,7 +24,8 @@ from onepass.runtime.targets import target_for
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
     """Say how a call of `function`, jitted or plain, would run. The arguments are left unchanged."""
-    return _report(Findings(name_of(function), definition(function)), partial(record, function, args, kwargs))
+    recorder = import_module("onepass.frontend.chunked.recording").record if holds_dask(args, kwargs) else record
+    return _report(Findings(name_of(function), definition(function)), partial(recorder, function, args, kwargs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ class Report(Findings):
     def profile(self) -> "Report":
         """A report that also has each step's measured time. It runs on the arguments as they are now, unchanged."""
         call = self._call
-        if self.fallback:
+        if self.fallback or any(kernel.tasks for kernel in self.kernels):  # Dask has profilers of its own.
             return self
         with options.settings(**call.settings._asdict()), progress(f"Timing {self.function}", call.graphs) as advance:
             subject = Findings(self.function, self.where, bandwidth=bandwidth(call.settings.threads, call.device))

@@ -29,6 +29,8 @@ class KernelReport:
     """In a profile, its best time."""
     bandwidth_share: float | None = field(default=None, compare=False)
     """In a profile, its bytes per second over the machine's. It can pass 1 if the arrays stay in cache."""
+    tasks: str = ""
+    """For Dask arrays, how it is shared out."""
 
 
 Step: TypeAlias = KernelReport | LibraryCall

@@ -49,6 +49,8 @@ def _entry(entry: Entry, bandwidth: float | None) -> Iterator[str]:
         yield from map(_source, step.lines)
         yield f"    reads {listed(entry.reads)} ({read})" if entry.reads else "    reads nothing"
         yield f"    writes {listed(entry.writes)} ({written})"
+        if step.tasks:
+            yield f"    runs in {step.tasks}"
     else:
         yield f"{heading}Library call: {step.name} ({step.reason})"
         yield _source(step.where)

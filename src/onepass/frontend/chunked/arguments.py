@@ -2,9 +2,14 @@
 
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from onepass.frontend import foreign, purity
+
+
+current_call: ContextVar[Any] = ContextVar("onepass.chunked", default=None)
+"""The `handle.Call` whose function is running."""
 
 
 def holds_dask(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import dask.array as da
 
 from onepass.frontend import tracer
-from onepass.frontend.chunked.arguments import swap
+from onepass.frontend.chunked.arguments import current_call, swap
 from onepass.frontend.chunked.handle import Call
 from onepass.frontend.chunked.trace import ChunkedTrace, assign
 
-_current: ContextVar[Call | None] = ContextVar("onepass.chunked", default=None)
-
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _current.get():
+    if current_call.get():
         return function(*args, **kwargs)
     return run(Call(trace_for(function)), function, args, kwargs)
 
@@ -36,12 +33,12 @@ def run(call: Call, function: Callable[..., Any], args: tuple[Any, ...], kwargs:
             given[id(value)] = value, call.wrap(value)
         return given[id(value)][1]
 
-    result, token = None, _current.set(call)
+    result, token = None, current_call.set(call)
     try:
         args, kwargs = swap((args, kwargs), inward)
         result = function(*args, **kwargs)
     finally:
-        _current.reset(token)
+        current_call.reset(token)
         result = _conclude(call, (result, args, kwargs), list(given.values()))[0]
     return result
 

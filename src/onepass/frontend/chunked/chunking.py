@@ -18,6 +18,8 @@ UNKNOWN = 2**36
 """The length that stands for a block's own, where Dask does not know it. No real dimension is so long."""
 MOST_SHARED_BYTES = 16 << 20
 """Of a table that every block reads whole, or of bins that every block fills."""
+_DASKS_SCANS = ("add", "multiply")
+"""Dask carries these from block to block. For any other, the blocks along its axis are joined."""
 
 
 class Misfit(Exception):
@@ -111,10 +113,11 @@ def cuts_for(node: Node, cuts: Mapping[Node, Cuts]) -> Cuts:
             return whole
         case Splice(region):
             return tuple(map(_spliced, region, cuts[inputs[0]], cuts[inputs[1]]))
-        case Scan(_, dimension):
-            if (given := common_cuts(inputs, node.shape, cuts))[dimension]:
+        case Scan(combiner, dimension):
+            given = common_cuts(inputs, node.shape, cuts)
+            if given[dimension] and combiner.name in _DASKS_SCANS:
                 raise Misfit("it runs along an axis that is cut into blocks")
-            return given
+            return (*given[:dimension], (), *given[dimension + 1 :])
     raise Misfit("it does not split into blocks")
 
 

@@ -46,6 +46,7 @@ class Handle(da.Array):  # type: ignore[misc]
     __slots__ = ()
     call: Call
     traced: Lazy
+    previewed: tuple[list[Any], Any] | None = None
 
 
 class Call:
@@ -64,6 +65,13 @@ class Call:
 
     def owns(self, value: Any) -> bool:
         return type(value) is Handle and value.call is self
+
+    def preview(self, handle: Handle) -> Any:
+        """Its present value as a Dask array, for whoever asks for its graph, name or chunks."""
+        state = [handle.traced, *(memory.value for memory in memories_of(handle.traced))]
+        if handle.previewed is None or not all(map(operator.is_, handle.previewed[0], state)):
+            handle.previewed = state, self.trace.dask_arrays([handle.traced], self.trace.preview)[0]
+        return handle.previewed[1]
 
     def settle(self, handles: Sequence[Any]) -> None:
         """Their sweeps are shared."""
@@ -145,12 +153,14 @@ class Call:
     def _overwrite(self, handle: Handle, array: Any) -> None:
         """Dask has assigned to it. Its views follow, if it still has their shape and dtype."""
         if not can_trace(array):
-            return self._become(handle, array)
+            self._become(handle, array)
+            return
         with self.trace.entered():
             old, new = handle.traced, self.trace.enter(array)
             if not (old.selection or new.selection or old.is_scalar) and old.dtype == new.dtype:
                 with suppress(Misfit, ValueError):
-                    return self.trace.attempt(lambda: write(old, read(new)), [old], lambda _: [old])  # type: ignore[no-any-return]
+                    self.trace.attempt(lambda: write(old, read(new)), [old], lambda _: [old])
+                    return
             handle.traced = new
 
     def _handle(self, x: Lazy) -> Handle:
@@ -159,7 +169,8 @@ class Call:
         return handle
 
     def _become(self, handle: Any, array: Any) -> None:
-        del self.handles[id(handle)], handle.call, handle.traced
+        del self.handles[id(handle)]
+        vars(handle).clear()
         handle.__class__ = da.Array
         assign(handle, array)
 
@@ -240,11 +251,7 @@ def _attribute(name: str) -> property:
 
 
 def _previewed(name: str) -> property:
-    def get(self: Handle) -> Any:
-        trace = self.call.trace
-        return getattr(trace.dask_arrays([self.traced], trace.preview)[0], name)
-
-    return property(get)
+    return property(lambda self: getattr(self.call.preview(self), name))
 
 
 def _shape(self: Handle) -> tuple[float, ...]:
@@ -276,7 +283,6 @@ def _members() -> Iterator[tuple[str, Any]]:
     yield from ((name, _method(name, is_traced=False)) for name in ("__array__", "compute", "persist"))
     yield "shape", property(_shape)
     yield "size", property(_size)
-    yield "chunks", property(lambda self: self.call.trace.chunks_of(self.traced))
     yield "_meta", property(lambda self: np.empty((0,) * self.ndim, self.dtype))
     yield "__len__", _length
     yield "__iter__", lambda self: (self[row] for row in range(len(self)))

@@ -21,7 +21,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from onepass.frontend.chunked import tasks
 from onepass.frontend.chunked.chunking import edges_of
 from onepass.frontend.chunked.program import packed
-from onepass.frontend.chunked.regions import Column, Grid, Part, Region
+from onepass.frontend.chunked.regions import Column, Grid, Region
 from onepass.frontend.chunked.sweeps import SweepPlan
 from onepass.ir.nodes import Combiner, DType, Iota, Node, Shape
 
@@ -36,12 +36,6 @@ class Layer(NamedTuple):
     graph: HighLevelGraph
     name: str
     blocks: Shape
-
-    def __dask_graph__(self) -> HighLevelGraph:
-        return self.graph
-
-    def __dask_layers__(self) -> tuple[str]:
-        return (self.name,)
 
     def as_array(self, chunks: Sequence[Sequence[float]], dtype: DType) -> Any:
         return da.Array(self.graph, self.name, chunks, meta=np.empty((0,) * len(chunks), dtype))
@@ -73,12 +67,15 @@ class _Whereabouts(BlockwiseDep):  # type: ignore[misc]
         return self._token
 
 
-def sweep(label: str, plan: SweepPlan, grid: Grid, arrays: Mapping[Node, Any]) -> Layer:
-    readings, margins = [], []
+def sweep(label: str, plan: SweepPlan, grid: Grid, arrays: Mapping[Node, Any]) -> tuple[Layer, bool]:
+    """Also says whether any task reads other blocks than its own."""
+    readings, margins, overlaps = [], [], False
     for part in plan.parts:
         if part.is_leaf:
             array = arrays[part.node]
-            readings.append(_in_place(array, part.region, grid) or _gathered(array, part, grid))
+            own = _in_place(array, part.region, grid)
+            readings.append(own or _gathered(array, part.region, grid))
+            overlaps |= own is None
             margins += readings[-1].margins
         elif isinstance(part.node.kind, Iota):
             margins.append(part.region.spans[0][0])
@@ -89,7 +86,7 @@ def sweep(label: str, plan: SweepPlan, grid: Grid, arrays: Mapping[Node, Any]) -
     pairs = [(x.layer.name, tuple(next(spare) if axis is None else axis for axis in x.axes)) for x in readings]
     blocks = {x.layer.name: x.layer.blocks for x in readings}
     layer = blockwise(task, name, axes, where, axes, *itertools.chain(*pairs), numblocks=blocks)
-    return _layer(name, layer, grid.blocks, [x.layer for x in readings])
+    return _layer(name, layer, grid.blocks, [x.layer for x in readings]), overlaps
 
 
 def item(source: Layer, number: int) -> Layer:
@@ -159,9 +156,8 @@ def _in_place(array: Any, region: Region, grid: Grid) -> _Reading | None:
     return _Reading(Layer(array.dask, array.name, array.numblocks), followed, margins)
 
 
-def _gathered(array: Any, part: Part, grid: Grid) -> _Reading:
+def _gathered(array: Any, region: Region, grid: Grid) -> _Reading:
     """A task for each distinct region, which puts it together from the blocks that it overlaps."""
-    region = part.region
     table = np.stack([region.is_needed, *itertools.chain(*region.spans)], axis=1) * region.is_needed[:, None]
     table = table.reshape(*grid.blocks, -1)
     axes = tuple(axis for axis in range(len(grid.blocks)) if np.ptp(table, axis).any())

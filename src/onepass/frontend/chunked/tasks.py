@@ -127,7 +127,7 @@ def _as_array(block: Any, dtype: DType) -> NDArray[Any]:
     array = np.asarray(block)
     if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "same_kind"):
         raise TypeError(f"a Dask array says that it holds {dtype}, but one of its blocks holds {array.dtype}")
-    is_readable = array.dtype == dtype and not any([stride % array.itemsize for stride in array.strides])
+    is_readable = array.dtype == dtype and not any(stride % array.itemsize for stride in array.strides)
     return array if is_readable else array.astype(dtype)
 
 

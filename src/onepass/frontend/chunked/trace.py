@@ -12,9 +12,8 @@ import dask
 import dask.array as da
 import numpy as np
 
-from onepass.frontend.arrays.array import Lazy, read
+from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.arrays.selection import selected
-from onepass.frontend.chunked import chunking
 from onepass.frontend.chunked.chunking import Misfit
 from onepass.frontend.chunked.sweeps import Goal
 from onepass.frontend.chunked.translation import Translation, filter_goal
@@ -32,7 +31,6 @@ from onepass.ir.nodes import Input, Node
 from onepass.runtime import program
 
 NEEDS_VALUES = "it is not compiled, or needs the values of its operands"
-_MOST_COMPUTED_BYTES = 1 << 20
 
 
 def can_trace(array: Any) -> bool:
@@ -50,7 +48,7 @@ class ChunkedTrace(Trace):
         self.tape.spoil()
         self.may_assume = False
         self.may_compute = False
-        """Whether a rule may have small values computed at once, such as the extremes that place some bins."""
+        """Whether a rule may have scalars computed at once, such as the extremes that place some bins."""
         self.lock = threading.RLock()
         self.values = Values(self._host_array)
         self.translation = Translation(self.values, label)
@@ -84,6 +82,7 @@ class ChunkedTrace(Trace):
         """If it raises, as it does when blocks cannot compute what it has `made`, its operands are as they were."""
         selections = [(x, x.selection) for x in operands]
         before = {memory: memory.value for x in operands for memory in memories_of(x)}
+        stored, traffic = [memory.stored for memory in before], self.costs.numpy_bytes
         self._guards.clear()
         try:
             result = operation()
@@ -92,34 +91,24 @@ class ChunkedTrace(Trace):
             for memory, value in pending_values(memories).items():
                 if value is not before.get(memory):
                     self._accept(memory, value, operands)
-            traffic = self.costs.numpy_bytes
             for x in arrays:
                 self._goal(x)
-            self.costs.numpy_bytes = traffic
         except BaseException:
             for x, selection in selections:
                 x.selection = selection
-            for memory, old in before.items():
-                memory.value = old
+            for (memory, old), array in zip(before.items(), stored, strict=True):
+                memory.value, memory.stored = old, array
+            self.costs.numpy_bytes = traffic
             raise
         return result
 
     def dask_arrays(self, arrays: Sequence[Lazy], translation: Translation) -> list[Any]:
         """Each is a new object, which Dask may assign to."""
         with self.entered():
-            traffic = self.costs.numpy_bytes
             views = [self._as_view(x) for x in arrays]
             goals = [self._goal(x) for x, view in zip(arrays, views, strict=True) if view is None]
-            self.costs.numpy_bytes = traffic
             computed = iter(translation.arrays(goals))
             return [copy_of(next(computed) if view is None else view) for view in views]
-
-    def chunks_of(self, x: Lazy) -> Any:
-        with self.entered():
-            if x.selection or x.window.lenses:
-                return self.dask_arrays([x], self.preview)[0].chunks
-            assert x.memory.value
-            return chunking.chunks_of(self.values.cuts[self.values.admit(x.memory.value)], x.shape)
 
     # What rules ask of a trace
 
@@ -131,11 +120,11 @@ class ChunkedTrace(Trace):
 
     def store(self, memories: Iterable[Memory], spared: Collection[Memory] = ()) -> None:
         pending = pending_values(memories)
-        if pending and not (self.may_compute and all(x.nbytes <= _MOST_COMPUTED_BYTES for x in pending.values())):
+        if pending and (not self.may_compute or any(x.shape for x in pending.values())):
             raise Misfit(NEEDS_VALUES)
         arrays = self.translation.arrays([Goal(None, (self.values.admit(x),)) for x in pending.values()])
         for memory, array in zip(pending, dask.compute(*arrays), strict=True):
-            self.storage.hold(memory, self.tape.operand(np.array(array, order="C")))
+            self.storage.hold(memory, self.tape.operand(np.array(array)))
 
     def check(self, failure: Node, error: Exception | None = None) -> None:
         """One that needs no Dask array is settled at once. Any other raises when the operation's result is computed."""
@@ -157,14 +146,20 @@ class ChunkedTrace(Trace):
             memory.value = value = apply("where", guard, value, value)
         node, cuts = self.values.admit(value), self.values.cuts
         if node not in self.values.dependents:  # As from zeros_like, which is like an operand but does not read it.
-            like = [self._goal(x).operands[0] for x in operands if not x.selection and x.shape == node.shape]
+            like = [self._value(x) for x in operands if not x.selection and x.shape == node.shape]
             cuts[node] = cuts[like[0]] if like else cuts[node]
 
     def _goal(self, x: Lazy) -> Goal:
         if not x.selection:
-            return Goal(None, (self.values.admit(read(x)),))
-        rows, mask = (self.values.admit(read(part)) for part in x.selection)
+            return Goal(None, (self._value(x),))
+        rows, mask = map(self._value, x.selection)
         return Goal(None, (rows,)) if mask in self._unfiltered else filter_goal(self.values, rows, mask)
+
+    def _value(self, x: Lazy) -> Node:
+        """As `read` gives it, which would count it as NumPy's traffic."""
+        if not x.size or x.memory.value is None or x.memory.dtype.kind == "c":
+            raise Misfit("its result is empty, or of a dtype that is not compiled")
+        return self.values.admit(x.window.read(x.memory.value))
 
     def _as_view(self, x: Lazy) -> Any:
         """A view of a given array is Dask's own, which copies nothing."""

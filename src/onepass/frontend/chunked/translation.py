@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from onepass.frontend.chunked import chunking, layers, rewrites, tasks
 from onepass.frontend.chunked.chunking import Cuts
@@ -20,14 +20,26 @@ from onepass.ir.nodes import Filter, Law, Node, Reduce, Scatter, Shape
 Parcels = Sequence[Sequence[Goal]]
 
 
+class Swept(NamedTuple):
+    """A sweep, for a report."""
+
+    parcels: Parcels
+    grid: Grid
+    reads: Mapping[Node, Any]
+    overlaps: bool
+    """Whether a task reads other blocks than its own."""
+    results: Sequence[tuple[Any, Node]]
+    """Each array that it leads to, and the value that it is for."""
+
+
 class Translation:
     def __init__(self, values: Values, label: str) -> None:
-        self.on_sweep: Callable[[Parcels, Grid, Sequence[Node]], None] | None = None
-        """Is told what each sweep gives, on which grid, and what it reads."""
+        self.on_sweep: Callable[[Swept], None] | None = None
         self._values, self._label = values, label
         self._arrays: dict[Node, Any] = {}
         self._results: dict[Goal, list[Any]] = {}
         """An array for each field."""
+        self._purposes: dict[Goal, Node] = {}
 
     def arrays(self, goals: Sequence[Goal]) -> list[Any]:
         """For goals that give one value, or filter it."""
@@ -84,6 +96,7 @@ class Translation:
             seen.add(node)
             if node in kept or self._is_barrier(node):
                 goals[node] = self._goal(node)
+                self._purposes.setdefault(goals[node], node)
                 pending += goals[node].operands
             if node not in goals or node in goals[node].operands:
                 pending += node.inputs
@@ -150,9 +163,8 @@ class Translation:
         leaves = list(dict.fromkeys(part.node for part in plan.parts if part.is_leaf))
         if missing := [node for node in leaves if not self._is_stored(node)]:
             self._store(missing)
-        if self.on_sweep:
-            self.on_sweep(parcels, grid, leaves)
-        sweep = layers.sweep(self._label, plan, grid, {node: self._array(node) for node in leaves})
+        reads = {node: self._array(node) for node in leaves}
+        sweep, overlaps = layers.sweep(self._label, plan, grid, reads)
         for number, parcel in enumerate(parcels):
             layer, [goal, *_] = layers.item(sweep, number) if parcels[1:] else sweep, parcel
             chunks = chunking.chunks_of(cuts, goal.operands[0].shape)
@@ -162,6 +174,12 @@ class Translation:
             if isinstance(goal.kind, Filter):
                 chunks = ((math.nan,) * len(chunks[0]), *chunks[1:])
             self._results[goal] = [layer.as_array(chunks, goal.operands[0].dtype)]
+        if self.on_sweep:
+            goals = [goal for parcel in parcels for goal in parcel]
+            results = [
+                (array, self._purposes.get(goal, goal.operands[0])) for goal in goals for array in self._results[goal]
+            ]
+            self.on_sweep(Swept(parcels, grid, reads, overlaps, results))
 
     def _combine(self, partials: layers.Layer, goals: Sequence[Goal], chunks: Sequence[Sequence[float]]) -> None:
         axes = goals[0].combined or ()

@@ -1,4 +1,4 @@
-"""The values of one call: each in one canonical form, with its cuts, and with the Dask array behind it if it is given."""
+"""The values of one call: each in one canonical form, with its cuts, and with its Dask array if it is given."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any

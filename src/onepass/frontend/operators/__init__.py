@@ -5,10 +5,11 @@ Each has a meaning in `plain` NumPy, and a `traced` form for elementwise operato
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from onepass.frontend import purity
+from onepass.frontend.chunked.arguments import current_call, holds_dask
 from onepass.frontend.decorator import jit
 from onepass.frontend.errors import TraceError
 from onepass.frontend.lazy import LazyArray, evaluate
@@ -63,7 +64,11 @@ def _call(name: str, op: Operator, *args: Any) -> Any:
 
 @purity.transparent
 def _either(name: str, op: Operator, *args: Any) -> Any:
-    return traced.perform(name, op, *args) if active.get(None) else getattr(plain, name)(op, *args)
+    if active.get(None):
+        return traced.perform(name, op, *args)
+    if (on_dask := current_call.get()) and holds_dask(args, {}):
+        return on_dask.perform(name, partial(traced.perform, name, op), partial(getattr(plain, name), op), args, {})
+    return getattr(plain, name)(op, *args)
 
 
 @lru_cache(maxsize=256)

@@ -37,6 +37,8 @@ class Evaluation:
     """Steps that hold the same key touch the same array."""
     output_keys: tuple[str, ...] = ()
     timing: Timing | None = None
+    tasks: str = ""
+    """For Dask arrays, how it is shared out."""
 
 
 @dataclass(frozen=True, slots=True)
