@@ -20,21 +20,26 @@ class OutOfBounds(Exception):
 
 
 def interpret(routine: ssa.Routine, arguments: Sequence[bytes], chunks: int, *arrays: Array) -> None:
+    memories = [_Memory(array, buffer.dtype) for array, buffer in zip(arrays, routine.buffers, strict=True)]
     with np.errstate(all="ignore"):
         for chunk in range(chunks):
-            _Chunk(routine, arguments, [_Memory(array) for array in arrays], chunk).run(routine.body)
+            _Chunk(routine, arguments, memories, chunk).run(routine.body)
 
 
 class _Memory:
     """An array's elements by their distance from its first, which may be negative."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, dtype: np.dtype[Any]) -> None:
+        """The dtype is wider than the array's where bytes are read as words."""
         spans = [
             (extent - 1) * stride // array.itemsize for extent, stride in zip(array.shape, array.strides, strict=True)
         ]
         self._lowest = sum(span for span in spans if span < 0)
         rising = np.flip(array[None], tuple(dimension for dimension, span in enumerate(spans, 1) if span < 0))
         self.elements = as_strided(rising, (sum(map(abs, spans)) + 1 if array.size else 0,), (array.itemsize,))
+        if dtype.itemsize > array.itemsize:
+            words = self.elements[-self._lowest :]
+            self.elements, self._lowest = words[: len(words) - len(words) % dtype.itemsize].view(dtype), 0
 
     def places(self, offsets: Array) -> Array:
         places = offsets - self._lowest

@@ -26,11 +26,12 @@ class Emitter(Protocol):
         """
 
     def offers(self, name: str, value: Value) -> bool:
-        """Whether the machine has an optional primitive for such a float. Formulas can do without each of them.
+        """Whether the machine has an optional primitive for such a value. Formulas can do without each of them.
 
         scale(x, n): x * 2**floor(n).
         exponent(x): floor(log2(abs(x))).
         mantissa(x): x scaled by a power of two into [0.75, 1.5); 1 for zero and +inf, and NaN below zero.
+        add_byte_products(total, a, b): total + the four unsigned bytes of a times the four signed bytes of b.
         """
 
     def compare(self, name: str, left: Value, right: Value) -> Value:

@@ -13,3 +13,4 @@ IN_PLACE = "Return a new array instead of writing to the argument, and swap the 
 CHECKED = "Return a new array instead of writing to the argument: its checks can then run in the same pass."
 BUFFERS = "Raise the limit with onepass.settings(max_buffers=...), or stack the arrays into one."
 SIZE = "Write repeated terms as one operation along a new axis, which needs less code than a Python loop."
+LIBRARY = "Nothing: this is the faster way. Products with fewer terms in each sum gain more from fusion."

@@ -11,6 +11,19 @@ from onepass.ir.nodes import Node
 
 
 @dataclass(frozen=True, slots=True)
+class Library:
+    """The machine's own matrix product, for float32 and float64."""
+
+    name: str
+    speedup: float
+    """Over a generated one."""
+    terms_per_byte: float
+    """How many multiply-adds it does in the time that a byte takes to reach memory."""
+    terms_per_call: float
+    """And in the time that it takes to call."""
+
+
+@dataclass(frozen=True, slots=True)
 class Budget:
     """The most that one kernel may hold, and how the machine wants its work cut up.
 
@@ -35,6 +48,9 @@ class Budget:
     """Fewer rows of a large matrix product do not keep the machine busy."""
     most_spanning_sums: int = 1 << 20
     """The largest product that each chunk may keep partial sums of."""
+    library: Library | None = None
+    has_byte_products: bool = False
+    """Whether one instruction multiplies four pairs of bytes and adds them to a 32-bit sum."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,16 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from onepass.fusion import loops
 from onepass.fusion.context import Budget
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, volume
 from onepass.ir.nodes import Filter, Node, Reduce
+
+LARGE_PRODUCT = 1 << 22
+"""In instructions on elements."""
 
 
 def is_cut(stage: Stage, order: Sequence[Axis], budget: Budget) -> bool:
@@ -29,9 +33,18 @@ def is_cut(stage: Stage, order: Sequence[Axis], budget: Budget) -> bool:
     return budget.cuts_scans and is_needed
 
 
+def budget_for(stages: Sequence[Stage], budget: Budget) -> Budget:
+    """A product takes many rows at a time, and is too costly to rehearse for a scan."""
+    work = sum(stage.work for stage in stages if stage.is_product)
+    if work > LARGE_PRODUCT:
+        return replace(budget, few_rows=budget.few_product_rows, long_row=budget.few_product_rows, cuts_scans=False)
+    return budget
+
+
 def uncut_axes(stages: Sequence[Stage], order: Sequence[Axis], budget: Budget) -> set[Axis]:
     """Those that a chunk takes whole."""
     uncut: set[Axis] = set()
+    budget = budget_for(stages, budget)
     for stage in stages:
         uncut.update(stage.ordered[1:])
         if stage.ragged:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from onepass.fusion import advice
 from onepass.fusion.context import Budget, Context
-from onepass.fusion.cuts import is_cut, offset_rounds, uncut_axes
+from onepass.fusion.cuts import LARGE_PRODUCT, budget_for, is_cut, offset_rounds, uncut_axes
 from onepass.fusion.element import parameters_for
 from onepass.fusion.kinds import initial_bins, takes_parameters
 from onepass.fusion.loops import Edge, loop_order, path
@@ -22,8 +22,6 @@ NEEDS_THE_WHOLE = "this needs the whole {} first"
 OUT_OF_ORDER = "this runs from first to last, and the work next to it runs in another order"
 MOST_ROUNDS = 4
 """Each scan of a scan that chunks share out repeats all the work before it."""
-LARGE_PRODUCT = 1 << 22
-"""In instructions on elements."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +61,7 @@ def _arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
             return _arrange([replace(x, spans=True) if x is blocked else x for x in stages], context)
         return _unfinished(*order, context)
 
-    late = _late_stages(stages, edges, order, context.budget)
+    late = _late_stages(stages, edges, order, budget_for(stages, context.budget))
     for producer, consumer in edges:
         if (producer in late) != (consumer in late and consumer in epilogues):
             return _unfinished(producer, consumer, context)

@@ -59,7 +59,8 @@ def loop_order(
     minor = _minor_edges(edges) if has_product else []
     if edge := unmet(edge for edge in edges if edge not in minor):
         return edge
-    for stage in stages:  # Any other stage can do without, at the price of partial results in memory.
+    # Any other stage can do without, at the price of partial results in memory.
+    for stage in sorted(stages, key=lambda stage: -volume(stage.beside)) if has_product else stages:
         require(_outermost(stage.beside & stage.swept, stage.swept, loops), LONGEST_STREAMED_COLUMN)
     return unmet(minor) or order
 

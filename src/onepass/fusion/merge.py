@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onepass.fusion import advice
@@ -34,8 +34,19 @@ class Group:
 
 
 class Merger:
-    def __init__(self, stages: Sequence[Stage], checks: Collection[Node], copies: Collection[Node], context: Context):
-        """Every update waits for the `checks`. `copies` are updates that must come after all other work."""
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        checks: Collection[Node],
+        copies: Collection[Node],
+        alone: Mapping[Node, Refusal],
+        context: Context,
+    ) -> None:
+        """Every update waits for the `checks`. `copies` are updates that must come after all other work.
+
+        `alone` says why some stages join no other.
+        """
+        self._alone = alone
         self._stages, self._context, self._checks, self._copies = stages, context, checks, copies
         self._rank = {stage.node: rank for rank, stage in enumerate(stages)}
         self._readers: dict[Node, list[Node]] = defaultdict(list)
@@ -134,7 +145,10 @@ class Merger:
         if 0 < len(copies) < len(nodes):
             reason = "this overwrites elements that are still to be read, so the new values are stored first"
             return context.refuse(copies[0], reason, advice=advice.IN_PLACE)
-        if first not in second.after | second.before and any(stage.is_product for stage in stages):
+        if alone := next((node for node in self._alone if node in nodes), None):
+            return self._alone[alone]
+        is_wide = all(any(len(stage.axes) > 1 for stage in group.nest.stages) for group in (first, second))
+        if is_wide and first not in second.after | second.before and any(stage.is_product for stage in stages):
             return context.refuse(blamed, "a matrix product gains nothing from work that only shares its operands")
         arrays = {node for stage in stages for node in stage.sources} - nodes
         stored = self.stored(stages)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from onepass.fusion.element import Element
 from onepass.fusion.kinds import initial_bins
@@ -18,7 +18,7 @@ from onepass.fusion.stage import Stage
 from onepass.ir.graph import Origin, SourceLine
 from onepass.ir.index import Axis, Index, axes_in, dense_strides, flatten, volume
 from onepass.ir.memo import cached_property
-from onepass.ir.nodes import Input, Node
+from onepass.ir.nodes import Input, Node, Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +125,22 @@ def _traffic(elements: Iterable[Element]) -> int:
     return sum(min(count, node.size) * node.dtype.itemsize for node, count in visited.items())
 
 
+class Matrices(NamedTuple):
+    """A strided view of an array, in elements. Its last two dimensions are a matrix."""
+
+    array: Node
+    offset: int
+    shape: Shape
+    strides: tuple[int, ...]
+
+
+class LibraryProduct(NamedTuple):
+    """`matmul(a, b, out)`, in place of a kernel."""
+
+    operands: tuple[Matrices, ...]
+    why: Refusal
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     inputs: tuple[Node, ...]
@@ -135,6 +151,7 @@ class Plan:
     layouts: Layouts
     refusals: tuple[Refusal, ...]
     origins: Mapping[Node, Origin]
+    calls: Mapping[Kernel, LibraryProduct]
 
     @property
     def temporaries(self) -> list[Node]:

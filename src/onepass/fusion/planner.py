@@ -9,9 +9,10 @@ from onepass.fusion.axes import without_divisions
 from onepass.fusion.context import Budget, Context
 from onepass.fusion.keep import cheaper_to_recompute, split_into_stages
 from onepass.fusion.kinds import viewed
+from onepass.fusion.library import as_matrices, better_in_library, operands_of
 from onepass.fusion.merge import Group, Merger
 from onepass.fusion.order import memory_order, preferences
-from onepass.fusion.plan import Layouts, Plan
+from onepass.fusion.plan import Layouts, LibraryProduct, Plan, Refusal
 from onepass.fusion.stage import Stage
 from onepass.fusion.sweeps import kernel_for
 from onepass.fusion.updates import commits_for, reads_destination, reads_only_in_step
@@ -43,6 +44,7 @@ class _Planner:
         """Updates whose new values wait in temporaries."""
         self._decided: dict[Node, bool] = {}
         self._may_recompute = True
+        self._for_library: dict[Node, Refusal] = {}
 
     def plan(self) -> Plan:
         while not (found := self._attempt()):
@@ -50,7 +52,7 @@ class _Planner:
         return found
 
     def _attempt(self) -> Plan | None:
-        """None if it has changed a decision. That happens at most once for each update, and once for recomputing."""
+        """None if it has changed a decision. That happens at most once for each update and product, and for recomputing."""
         roots = [*self._checks, *self._results, *self._commits]
         context = Context(self._budget, Layouts(dict(self._orders)), frozenset(roots), self._origins)
         stages = split_into_stages(roots, self._commits, self._decided, context)
@@ -60,11 +62,13 @@ class _Planner:
             return None
 
         filters = [node for node in self._results if isinstance(node.kind, Filter)]  # Their memory may run out.
-        merger = Merger(stages, self._checks + filters, self._copies, context)
+        merger = Merger(stages, self._checks + filters, self._copies, self._for_library, context)
         merger.merge()
         if self._may_recompute and (cheap := cheaper_to_recompute([x.nest.stages for x in merger.groups], context)):
             self._decided = dict.fromkeys(cheap, False) | self._decided
             self._may_recompute = False
+            return None
+        if self._leave_to_library(merger, context):
             return None
         if slow := self._direct_updates(filter(_is_slow, merger.groups)):
             self._update_through_temporaries(slow)
@@ -77,7 +81,21 @@ class _Planner:
 
         kernels = tuple(kernel_for(group.nest, merger.stored(group.nest.stages), context) for group in groups)
         results, checks, refusals = tuple(self._results), tuple(self._checks), tuple(merger.refusals())
-        return Plan(self._graph.inputs, results, checks, kernels, context.layouts, refusals, self._origins)
+        calls = {
+            kernel: LibraryProduct(operands, why)
+            for kernel in kernels
+            if (why := self._for_library.get(kernel.stages[0].node))
+            and (operands := as_matrices(kernel, context.layouts))
+        }
+        return Plan(self._graph.inputs, results, checks, kernels, context.layouts, refusals, self._origins, calls)
+
+    def _leave_to_library(self, merger: Merger, context: Context) -> bool:
+        known = len(self._for_library)
+        for stages in (group.nest.stages for group in merger.groups):
+            for product, why in better_in_library(stages, merger.stored(stages), context):
+                self._for_library[product] = why
+                self._decided |= dict.fromkeys(map(viewed, operands_of(product)), True)
+        return len(self._for_library) > known
 
     def _own_buffer(self, node: Node, order: tuple[int, ...]) -> Node:
         """The node, or a copy if it is an input or has another result's memory."""

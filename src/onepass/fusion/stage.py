@@ -32,6 +32,7 @@ from onepass.ir.nodes import (
     Scan,
     Scatter,
     Splice,
+    View,
 )
 from onepass.ir.products import is_matrix_product
 
@@ -183,6 +184,12 @@ class Stage:
             return volume(self.axes) * (self.cost + 1)
         factors = sum(volume(axes_in(factor.position)) for factor in self.factors)
         return volume(self.axes) // 2 + factors * self.cost + self.node.size
+
+    def plain_read(self, element: Element) -> Element | None:
+        """What one of its steps reads, if it is no more than a view."""
+        while element in self.steps and isinstance(element.node.kind, View):
+            element = self.steps[element][0]
+        return None if element in self.steps else element
 
     def reads_for(self, element: Element) -> list[Element]:
         """Those that one of its steps comes from."""

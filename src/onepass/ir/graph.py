@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onepass.ir.nodes import Input, Node, View
 
@@ -69,6 +69,23 @@ class Graph:
             tuple(new[check] for check in self.checks),
             {new[node]: origin for node, origin in reversed(origins) if node in new},
         )
+
+    def _with_inherited_origins(self) -> Graph:
+        """What a pass has made takes the origin of its first user."""
+        origins = dict(self.origins)
+        for node in reversed(ancestry(self.roots)):
+            if node in origins:
+                origins |= {x: origins[node] for x in node.inputs if x.inputs and x not in origins}
+        return replace(self, origins=origins)
+
+    def rewritten(self, rule: Callable[[Node], Node | None]) -> Graph:
+        """The rule sees each node once its inputs are rewritten. It gives an equal one, or None."""
+        new: dict[Node, Node] = {}
+        for node in ancestry([*self.inputs, *self.roots]):
+            kept = node.with_inputs(new[x] for x in node.inputs)
+            new[node] = rule(kept) or kept
+        is_same = all(old is node for old, node in new.items())
+        return self if is_same else self.replaced(new)._with_inherited_origins()
 
 
 def graph_of(values: Sequence[Node], checks: Sequence[Node] = (), inputs: Sequence[Node] = ()) -> Graph:

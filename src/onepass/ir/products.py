@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from onepass.formulas import words
 from onepass.formulas.floats import multiply_add
 from onepass.formulas.value import Value
 from onepass.ir import build
@@ -16,8 +19,26 @@ def _add_times(a: Value, b: Value, total: Value) -> Value:
     return multiply_add(a, b, total) if total.dtype.kind == "f" else total + a * b
 
 
+def _bytes_of(word: Any) -> Any:
+    return np.asarray(word)[..., None] >> np.arange(0, 32, 8, np.int32)
+
+
+def _times_bytes(unsigned: Any, signed: Any) -> Any:
+    return ((_bytes_of(unsigned) & 255) * _bytes_of(signed).astype(np.int8)).sum(-1, np.int32)
+
+
+def _word(*parts: Any) -> Any:
+    return sum(part.astype(np.uint8).astype(np.int32) << 8 * place for place, part in enumerate(parts))
+
+
 TIMES = OPERATORS["times"]
-_ADD_TIMES = Operator("add_times", lambda a, b, total: total + a * b, _add_times, 3, TIMES.kinds)
+WORD = Operator("word", _word, words.word, 4, "iu", cost=3, result=np.dtype(np.int32))
+TIMES_BYTES = Operator("times_bytes", _times_bytes, lambda a, b: words.add_byte_products(a, b, a.like(0)), 2, "i")
+"""Four terms at once, from a word of unsigned bytes and one of signed bytes."""
+_ACCUMULATIONS = {
+    TIMES: Operator("add_times", lambda a, b, total: total + a * b, _add_times, 3, TIMES.kinds),
+    TIMES_BYTES: Operator("add_bytes", lambda a, b, total: total + _times_bytes(a, b), words.add_byte_products, 3, "i"),
+}
 THIN = 4
 """With no more rows, columns or terms than this, a product is bound by memory, and is an ordinary reduction."""
 
@@ -30,13 +51,13 @@ class Sizes(NamedTuple):
     columns: int
 
 
-def contract(a: Node, b: Node, dimensions: Sequence[int]) -> Node:
+def contract(a: Node, b: Node, dimensions: Sequence[int], times: Operator = TIMES) -> Node:
     """The sum of a * b along some dimensions of the shape that they broadcast to. They have one dtype."""
-    return build.reduce(of_ufunc("add", a.dtype), [build.apply(TIMES, a, b)], dimensions)
+    return build.reduce(of_ufunc("add", a.dtype), [build.apply(times, a, b)], dimensions)
 
 
 def are_terms(node: Node) -> bool:
-    return isinstance(node.kind, Map) and node.kind.operator is TIMES
+    return isinstance(node.kind, Map) and node.kind.operator in _ACCUMULATIONS
 
 
 def is_contraction(node: Node) -> bool:
@@ -58,4 +79,6 @@ def is_matrix_product(node: Node) -> bool:
 
 def accumulation(product: Node) -> Operator:
     """From two factors and a sum to the next sum."""
-    return _ADD_TIMES
+    terms = product.inputs[0].kind
+    assert isinstance(terms, Map)
+    return _ACCUMULATIONS[terms.operator]

@@ -10,7 +10,6 @@ from typing import TypeAlias
 from onepass.fusion.element import Element
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, axes_in, volume
-from onepass.ir.nodes import View
 from onepass.ir.products import accumulation
 from onepass.lower import ssa
 from onepass.lower.accumulate import identity
@@ -83,9 +82,8 @@ class _Blocked(Member):
 
     def _plain(self, factor: Element) -> Element | None:
         """What it reads, if it is no more than a strided view."""
-        while factor in self.stage.steps and isinstance(factor.node.kind, View):
-            factor = self.stage.steps[factor][0]
-        return None if factor in self.stage.steps or not self.phase.layouts.address(factor).is_affine else factor
+        read = self.stage.plain_read(factor)
+        return read if read and self.phase.layouts.address(read).is_affine else None
 
     def _strides(self, factor: Element, axis: Axis) -> int:
         """How many of the arrays that it reads would be gathered by a vector along this axis."""

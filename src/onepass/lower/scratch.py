@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from onepass.fusion.plan import Sweep
@@ -37,7 +37,18 @@ def dense_index(axes: Sequence[Axis], extents: Sequence[int]) -> Index:
 
 def plan_scratch(sweeps: Sweeps, schedule: Schedule) -> dict[Node, Scratch]:
     depths = _shared_depths(sweeps, schedule.recompute)
-    return {stage.node: _scratch(stage, sweeps[stage][depth:], schedule) for stage, depth in depths.items()}
+    last_readers = {read.node: stage for stage in sweeps for read in stage.reads}
+    places: dict[Stage, Scratch] = {}
+    for stage in (stage for stage in sweeps if stage in depths):
+        own = _scratch(stage, sweeps[stage][depths[stage] :], schedule)
+        dying = (places[x] for x in places if last_readers[x.node] is stage and x.kept == stage.axes)
+        places[stage] = next((old for old in dying if not schedule.recompute and _is_alike(old, own)), own)
+    return {stage.node: scratch for stage, scratch in places.items()}
+
+
+def _is_alike(old: Scratch, new: Scratch) -> bool:
+    """Then a value can overwrite the one that it is the last to read, and the rows take less cache."""
+    return replace(old, array=new.array) == new and old.array.dtype == new.array.dtype and bool(new.row)
 
 
 def _shared_depths(sweeps: Sweeps, recompute: bool) -> dict[Stage, int]:

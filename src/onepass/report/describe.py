@@ -79,8 +79,11 @@ class _Describer:
                 self.flow.read(len(self.steps), *array(node))
             for node in dict.fromkeys(node for node, _ in kernel.writes.values()):
                 self.flow.write(len(self.steps), *array(node))
-            report = replace(self._kernel(kernel, plan, names), tasks=evaluation.tasks)
-            self.steps.append(self._timed(report, kernel, evaluation))
+            if kernel in plan.calls:
+                self.steps.append(_library_call(kernel, plan, evaluation))
+            else:
+                report = replace(self._kernel(kernel, plan, names), tasks=evaluation.tasks)
+                self.steps.append(self._timed(report, kernel, evaluation))
         self.refusals += plan.refusals
         self.temporary_bytes += sum(node.nbytes for node in plan.temporaries)
 
@@ -119,6 +122,12 @@ class _Describer:
         seconds = evaluation.timing.seconds[kernel]
         share = bandwidth_share(kernel.bytes_read + kernel.bytes_written, seconds, self._bandwidth)
         return replace(report, seconds=seconds, bandwidth_share=share)
+
+
+def _library_call(kernel: Kernel, plan: Plan, evaluation: Evaluation) -> LibraryCall:
+    why, seconds = plan.calls[kernel].why, evaluation.timing.seconds[kernel] if evaluation.timing else None
+    where = why.where or min(origin.where for origin in plan.origins.values())
+    return LibraryCall("matmul", where, why.reason, kernel.bytes_read, kernel.bytes_written, seconds=seconds)
 
 
 def _arrays_read(kernel: Kernel) -> list[Node]:

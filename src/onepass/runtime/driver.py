@@ -55,7 +55,7 @@ def _statements(plan: Plan, launches: Sequence[tuple[Kernel, Launch]], names: di
         for check in plan.checks:
             if min(complete_after[check], last_use[check]) == number:
                 yield f"if is_set({names[check]}): raise CheckFailed"
-        for array in launch.buffers:
+        for array in dict.fromkeys(launch.buffers):
             if last_use[array] == number < len(launches) - 1 and array not in lasting:
                 yield f"del {names[array]}"
 

@@ -11,6 +11,8 @@ from onepass.ir.graph import Graph
 from onepass.ir.nodes import Const
 from onepass.ir.verify import verify
 from onepass.passes.edges import Grouped, group_edges
+from onepass.passes.picks import with_picks_in_sweeps
+from onepass.passes.quantised import with_byte_products
 from onepass.passes.share import Shared, share
 from onepass.passes.simplify import simplify
 from onepass.runtime.counters import counts
@@ -64,7 +66,9 @@ def _bits(shared: Shared) -> list[bytes]:
 
 def _optimised(shared: Shared, target: Target) -> tuple[Graph, Grouped | None]:
     verify(shared.graph)
-    graph = simplify(shared.graph)
+    graph = with_picks_in_sweeps(simplify(shared.graph))
+    if target.budget.has_byte_products:
+        graph = with_byte_products(graph)
     return graph, group_edges(graph, target.grouper.longest_piece)
 
 

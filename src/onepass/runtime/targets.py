@@ -6,7 +6,6 @@ from typing import Any
 
 from onepass.backends.cpu import codegen, machine, schedule
 from onepass.backends.interpreter import interpret
-from onepass.fusion.context import Budget
 from onepass.fusion.plan import Kernel, Layouts, Phase
 from onepass.lower.launch import Launch
 from onepass.lower.schedule import Schedule
@@ -40,9 +39,9 @@ class _Interpreted:
 
 class Cpu(_OnHost):
     def __init__(self, settings: Settings) -> None:
-        self.budget = Budget(settings.max_buffers)
         self._threads = settings.threads or threads.available_threads()
         self._processor, self.grouper = machine.host(), sorting.ForThreads(self._threads, settings.openmp)
+        self.budget = schedule.budget(settings.max_buffers, self._processor)
         self._job = partial(threads.job, openmp=settings.openmp)
 
     def schedule(self, kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:

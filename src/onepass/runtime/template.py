@@ -8,9 +8,11 @@ from onepass.fusion.plan import Kernel, Plan
 from onepass.fusion.planner import plan
 from onepass.ir.graph import Graph
 from onepass.ir.nodes import Node
+from onepass.lower.launch import Launch
 from onepass.lower.lowering import lower
 from onepass.runtime.device import Run, Runner, Target
 from onepass.runtime.driver import driver
+from onepass.runtime.library import library_launch
 
 LAUNCH_SECONDS = 0.3e-6
 
@@ -27,8 +29,7 @@ class Template:
         launches, is_interruptible = [], True
         for kernel in planned.kernels:
             is_interruptible &= not kernel.updates_inputs  # Or the caller's arrays could be left half updated.
-            for launch in lower(kernel, planned.layouts, target):
-                runner = target.compile(launch, is_interruptible)
+            for launch, runner in _compiled(kernel, planned, target, is_interruptible):
                 if launch.chunks:
                     launches.append((kernel, launch))
                     arguments = [slots[x] if isinstance(x, Node) else struct.pack("q", x) for x in launch.arguments]
@@ -40,3 +41,9 @@ class Template:
         words = [bits.ljust(8, b"\0") for bits in constants]
         launches = [runner([words[x] if isinstance(x, int) else x for x in slots]) for runner, slots in self._runners]
         return self._target.on_device(self._bind(*launches))
+
+
+def _compiled(kernel: Kernel, planned: Plan, target: Target, interruptible: bool) -> list[tuple[Launch, Runner]]:
+    if kernel in planned.calls:
+        return [library_launch(planned.calls[kernel])]
+    return [(launch, target.compile(launch, interruptible)) for launch in lower(kernel, planned.layouts, target)]

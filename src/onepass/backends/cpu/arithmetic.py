@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -126,14 +126,19 @@ class Arithmetic(ABC):
         if name == "absolute" and dtype.kind != "f":
             return first.apply("maximum", -first) if dtype.kind == "i" else first
         if name in _AVX512:
-            return self._avx512(name, operands)
+            return self._by_register(partial(self._avx512, name), operands)
+        if name == "add_byte_products":
+            return self._by_register(self._add_byte_products, operands)
         instruction = _PRIMITIVES[name][_COLUMN[dtype.kind]]
         if instruction.startswith("llvm."):
             return self.call(f"{instruction}.{type_suffix(dtype, lanes)}", dtype, lanes, *operands)
         return self.value(f"{instruction} {typed(first)}, {operands[1].text}", dtype, lanes)
 
     def offers(self, name: str, value: Value) -> bool:
-        return name in _AVX512 and value.lanes * value.dtype.itemsize >= 64 and self.processor.has("avx512f")
+        size, processor = value.lanes * value.dtype.itemsize, self.processor
+        if name == "add_byte_products":
+            return processor.has_byte_products and size >= processor.vector_bytes
+        return name in _AVX512 and size >= 64 and processor.has("avx512bw")
 
     def compare(self, name: str, left: Value, right: Value) -> Value:
         instruction = _COMPARISONS[name][_COLUMN[left.dtype.kind]]
@@ -204,15 +209,23 @@ class Arithmetic(ABC):
             return condition
         return self.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, condition.lanes)}", BOOL, 1, condition)
 
-    def _avx512(self, name: str, operands: Sequence[Value]) -> Value:
+    def _by_register(self, intrinsic: Callable[[Sequence[Value]], Value], operands: Sequence[Value]) -> Value:
         """LLVM does not split the operands of a target's own intrinsics into registers, so this does."""
+        lanes = operands[0].lanes
+        if lanes * operands[0].dtype.itemsize <= self.processor.vector_bytes:
+            return intrinsic(operands)
+        low, high = (
+            self._by_register(intrinsic, [self.shuffle(operand, operand, half) for operand in operands])
+            for half in (range(lanes // 2), range(lanes // 2, lanes))
+        )
+        return self.shuffle(low, high, range(lanes))
+
+    def _add_byte_products(self, operands: Sequence[Value]) -> Value:
+        total = operands[0]
+        return self.call(f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}", total.dtype, total.lanes, *operands)
+
+    def _avx512(self, name: str, operands: Sequence[Value]) -> Value:
         dtype, lanes = operands[0].dtype, operands[0].lanes
-        if lanes * dtype.itemsize > 64:
-            low, high = (
-                self._avx512(name, [self.shuffle(operand, operand, half) for operand in operands])
-                for half in (range(lanes // 2), range(lanes // 2, lanes))
-            )
-            return self.shuffle(low, high, range(lanes))
         instruction, immediates = _AVX512[name]
         type_ = llvm_type(dtype, lanes)
         every_lane, usual_rounding = f"i{lanes} -1", "i32 4"

@@ -34,6 +34,10 @@ class Processor:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
     @property
+    def has_byte_products(self) -> bool:
+        return self.has("avx512vnni" if self.has("avx512bw") else "avxvnni")
+
+    @property
     def vector_registers(self) -> int:
         return 32 if self.has("avx512bw") or self.has("neon") else 16
 

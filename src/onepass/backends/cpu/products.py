@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onepass.backends.cpu.machine import Processor
+from onepass.fusion.context import Library
 from onepass.fusion.element import Element
 from onepass.fusion.plan import Kernel, Layouts, Sweep
 from onepass.fusion.products import lane_axes
@@ -27,6 +28,13 @@ Paths = Mapping[Stage, Sequence[Axis]]
 class Orientation(NamedTuple):
     vector: Axis
     outermost: tuple[Axis, ...]
+
+
+def library(processor: Processor) -> Library | None:
+    """With AVX-512 or AVX2 a generated product is as fast. Elsewhere BLAS may have units that LLVM does not use."""
+    if processor.has("avx2") and processor.has("fma"):
+        return None
+    return Library("BLAS", speedup=1.5, terms_per_byte=2, terms_per_call=1e5)
 
 
 def blocking(products: Sequence[Stage], processor: Processor) -> Blocking:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from onepass.backends.cpu import products
 from onepass.backends.cpu.machine import Processor
 from onepass.fusion.axes import rigid_axes
+from onepass.fusion.context import Budget
 from onepass.fusion.kinds import step_cost
 from onepass.fusion.loops import SHORT
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
@@ -36,6 +37,10 @@ PREFETCH_STEPS = 32
 CACHED_BYTES = 2 << 20
 OWNERS, MOST_OWNERS = -2, 8
 """Bins too many for the cache are shared out: threads then repeat the arithmetic, but overlap the cache misses."""
+
+
+def budget(buffers: int, processor: Processor) -> Budget:
+    return Budget(buffers, library=products.library(processor), has_byte_products=processor.has_byte_products)
 
 
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processor, threads: int) -> Schedule:

@@ -34,10 +34,7 @@ class Resumable(Trace):
         results = list(results)
         reachable = {*map(id, self.borrowed.arrays), *(id(memory.stored) for memory in results)}
         shared = {node: x for node, x in self.storage.arrays.items() if id(x) in reachable and self.continuation}
-        copies = {
-            node: self.tape.call(copy_with_strides, array)
-            for node, array in shared.items()
-        }
+        copies = {node: self.tape.call(copy_with_strides, array) for node, array in shared.items()}
         super().finish(results)
         self.storage.arrays.update(copies)
 

@@ -18,7 +18,7 @@ from onepass.frontend.tracing import values
 from onepass.frontend.tracing.trace import active
 from onepass.frontend.tracing.windows import c_order, integer
 from onepass.ir import build
-from onepass.ir.nodes import Node
+from onepass.ir.nodes import Iota, Node, View
 
 
 def getitem(array: Any, key: Any) -> Lazy:
@@ -128,6 +128,11 @@ def _gather(x: Lazy, items: Sequence[Any]) -> Lazy:
 
 def in_range(index: Node, extent: int) -> Node:
     """The index counted from the start, with a check that it is inside."""
+    counter = index
+    while isinstance(counter.kind, View):
+        counter = counter.inputs[0]
+    if isinstance(counter.kind, Iota) and counter.size <= extent:
+        return index
     size, position = build.const(np.int64(extent)), build.cast(index, INT64)
     if index.dtype.kind == "i" or index.dtype == UINT64:
         negative = apply("less", position, build.literal(0, INT64))
