@@ -74,7 +74,7 @@ def test_a_result_for_each_edge_keeps_the_users_order(q, k, src, dst):
     return (q[dst] * k[src]).sum(axis=1)
 
 
-@fuses(normal(VERTICES, 20), normal(20, 12), ENDS, ENDS, kernels=1, library_calls=1, temporary_bytes=8 * 12 * VERTICES)
+@fuses(normal(VERTICES, 20), normal(20, 12), ENDS, ENDS, kernels=2, temporary_bytes=8 * 12 * VERTICES)
 def test_a_product_ahead_of_the_gather_is_done_for_each_vertex(h, w, src, dst):
     return total((h @ w)[src], dst)
 

@@ -69,7 +69,7 @@ np.max(x[1:] * x[0], axis=0, out=x[0]); np.clip(y, y[0], y[1], out=y)
 """
 LIBRARY = """
 np.cumsum(x * y, 1) + 1, np.sort(x, axis=None), x.argsort(kind="stable")
-x[0] @ y[0].T, np.einsum("ijk,ijk->ki", x, y), np.maximum.accumulate(y)
+(x[0] * 1j) @ y[0].T, np.sort(x), np.maximum.accumulate(y)
 x[y > 4] * 2, np.nonzero(x > 4), np.unique(y, return_counts=True)
 x[[0, 0, 2]] = y; np.place(x, x > 4, y); x + 1
 before = x * 1; np.maximum.at(x, ([0, 0], [1, 1]), y[0, :2].astype(x.dtype)); x[1].sort(); before, x

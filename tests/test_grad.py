@@ -65,8 +65,7 @@ def test_composes_with_jit():
     for form in [*forms, jit(falls_back)]:
         for _ in range(16):  # Long enough for a race with the plain function.
             assert_allclose(form(W, X), slope(W, X))
-    names = [call.name for call in onepass.explain(grad(layer), W, X).library_calls]
-    assert names == ["matmul", "grad of matmul"]
+    assert not onepass.explain(grad(layer), W, X).library_calls
     assert_allclose(grad(layer)(onepass.lazy(W), X), slope(W, X))
 
 

@@ -32,7 +32,7 @@ def program(source):
     return namespace["f"]
 
 
-@pytest.mark.parametrize("name", sorted(set(FLOAT_ROWS) - {"fma", "where"}))
+@pytest.mark.parametrize("name", sorted(set(FLOAT_ROWS) - {"fma", "times", "where"}))
 def test_operator(name, interpreted):
     function, arity = getattr(np, name, None) or getattr(scipy.special, name), OPERATORS[name].arity
     low, high = {"arccosh": (1.1, 3)}.get(name, (0.1, 0.9))

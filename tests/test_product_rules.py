@@ -15,15 +15,22 @@ PRODUCTS = """
 x @ y.mT, x[0] @ y.mT, x @ y[0, 0], x[0, :, 0] @ y, x[0, 0] @ y[0, 0], x[:, None] @ y.mT[:2], x[..., :1] @ y[:, :1]
 np.matmul(x, y.mT, dtype="f8"), np.linalg.matmul(x[0], y[0].T), x[0] @ [1, 2, 3, 4, 5], x[:1, :1, :1] @ y[0, :1, :1]
 np.dot(x, y.mT), x.dot(y[0, 0]), np.dot(x[0, 0], y[0, 0]), np.dot(x, 2), np.dot(y[0, 0, 0], x[0]), np.inner(x, y[0])
-np.vdot(x, y), np.vdot(x, y.T), np.vecdot(x, y[0]), np.vecdot(x, y[0, :, :1].T[..., None], axis=1), np.linalg.vecdot(x, y)
-np.tensordot(x, y[0]), np.tensordot(x, y, 3), np.tensordot(x, y, ([2, 0], [-1, 0])), np.linalg.tensordot(x[0], y[0], axes=0)
+np.vdot(x, y), np.vdot(x, y.T), np.vecdot(x, y[0]), np.vecdot(x, y[0, :, :1].T[..., None], axis=1)
+np.linalg.vecdot(x, y)
+np.tensordot(x, y[0]), np.tensordot(x, y, 3), np.tensordot(x, y, ([2, 0], [-1, 0]))
+np.linalg.tensordot(x[0], y[0], axes=0)
 np.linalg.multi_dot([x[0], y[0].T, x[1]]), np.linalg.multi_dot([x[0, 0], y[0].T, x[1], y[1].T, x[2, :, 0]])
-np.einsum("bij,bkj->bik", x, y), np.einsum("bij,bkj", x, y), np.einsum("...j,...j", x, y[0]), np.einsum("Ba,aA", x[0], y[0].T)
+np.einsum("bij,bkj->bik", x, y), np.einsum("bij,bkj", x, y), np.einsum("...j,...j", x, y[0])
+np.einsum("Ba,aA", x[0], y[0].T)
 np.einsum("i...,j...->...ji", x, y[:, :1]), np.einsum("ij,kl->k", x[0], y[0]), np.einsum("i,j", x[0, 0], y[0, 0])
-np.einsum(x, [0, ..., 27], y, [1, ..., 27]), np.einsum(x[0], [0, 1], y[0], [2, 1], [2, 0]), np.einsum(",ij", x[0, 0, 0], y[0])
-np.einsum("ijk->j", x), np.einsum("ii", x[0, :, :4]), np.einsum("iji,j->i", x[..., :3], y[0, :, 0]), np.einsum("ij,ij", x[0], y[0, :1])
-np.einsum("ijk->kij", x), np.einsum("...", y), np.einsum("ij->i", x[0, :, :1]), np.einsum("ijk,ijk->ik", x, y, order="F")
-np.einsum("ij,kj,kl->il", x[0], y[0], x[1]), np.einsum("ij,ij,ij->ij", x[0], y[0], x[1]), np.einsum("ijk,k", x, y[0, 0], dtype="f8")
+np.einsum(x, [0, ..., 27], y, [1, ..., 27]), np.einsum(x[0], [0, 1], y[0], [2, 1], [2, 0])
+np.einsum(",ij", x[0, 0, 0], y[0])
+np.einsum("ijk->j", x), np.einsum("ii", x[0, :, :4]), np.einsum("iji,j->i", x[..., :3], y[0, :, 0])
+np.einsum("ij,ij", x[0], y[0, :1])
+np.einsum("ijk->kij", x), np.einsum("...", y), np.einsum("ij->i", x[0, :, :1])
+np.einsum("ijk,ijk->ik", x, y, order="F")
+np.einsum("ij,kj,kl->il", x[0], y[0], x[1]), np.einsum("ij,ij,ij->ij", x[0], y[0], x[1])
+np.einsum("ijk,k", x, y[0, 0], dtype="f8")
 np.einsum("bij,bkj->kbi", x, y, optimize=True), np.einsum("ij,kj,kl->li", x[0], y[0], x[1], optimize="greedy")
 z = x.copy(); z @= y[0].T @ y[1]; w = z[0, 0]; w @= y[0].T @ y[1]; z
 z = np.zeros((4, 4)); np.matmul(x[0], y[0].T, out=z.T) is z, z
@@ -86,6 +93,15 @@ def test_errors_are_numpys(source):
     with pytest.raises((ValueError, TypeError)):
         program(source)(*pair())
     agree(program(source), pair, strict=False)
+
+
+def test_steps_in_narrow_integers_wrap_as_numpys_do():
+    source = "np.linalg.multi_dot([x[0], x[1].T, y[0]]), np.einsum('ijk,ij->i', x * 9, y[..., 0], optimize=True)"
+    agree(program(source), lambda: pair(["i1", "f4"]))
+
+
+def test_filtered_operands():
+    agree(program("m = x[0, :, 0] > 3; x[0][m] @ y[0].T, x[0][m].T @ y[0][m], np.vecdot(x[0][m], y[0][m])"), pair)
 
 
 def test_empty_dimensions():

@@ -21,15 +21,22 @@ SUBJECTS = {
     "elementwise": "Other elementwise functions",
     "reductions": "Reductions",
     "statistics": "Statistics and vectors",
+    "products": "Products",
+    "einsum": "Products by subscripts",
+    "convolutions": "Convolutions",
     "scans": "Scans",
     "filters": "Filters",
     "scatters": "Scatters",
     "histograms": "Histograms",
     "borrowed": "NumPy's own Python code, over the rest",
 }
-COMMON = """argsort argpartition convolve corrcoef correlate cov delete dot einsum fft.fft frexp inner insert isin ldexp
-    linalg.solve logspace matmul median modf nanmedian partition percentile quantile sort tensordot unique unwrap"""
-NEWER_THAN_NUMPY_2_0 = {"borrowed": ["unstack"], "scans": ["cumulative_prod", "cumulative_sum"]}
+COMMON = """argsort argpartition corrcoef cov delete fft.fft frexp insert isin ldexp linalg.solve logspace median modf
+    nanmedian partition percentile quantile sort unique unwrap"""
+NEWER_THAN_NUMPY_2_0 = {
+    "borrowed": ["unstack"],
+    "products": ["matvec", "vecmat"],
+    "scans": ["cumulative_prod", "cumulative_sum"],
+}
 
 PAGE = """# What is fused
 
@@ -61,12 +68,25 @@ So does a fused function in a form that its rule leaves out:
 | `arange`, `linspace` | `arange` of floats; `linspace` between arrays |
 | `pad` | Modes other than constant, edge, wrap, reflect and symmetric; a border wider than the array |
 | `repeat`, `roll`, `gradient` | Counts, shifts or coordinates that are arrays |
-| `diag`, `cross`, `vdot` | A vector to a matrix; 2-vectors; two operands that are in memory already |
+| `diag`, `cross` | A vector to a matrix; 2-vectors |
+| Products and convolutions | Complex operands; `axes=` of `matmul`; an `out=` of `dot` or `einsum` with another dtype |
+| `einsum` | A diagonal that is returned as a view; with `optimize`, a step that could have only integers narrower than the result |
 | `searchsorted`, `interp` | A table with more entries than there are keys; `interp` with over 1,024 knots |
 | `piecewise` | Pieces that are functions: the whole call then runs as plain NumPy |
 
 A kernel checks that the table of `searchsorted` or `interp` is in order and has no NaN. If not, the whole call runs as
 plain NumPy. The `nan*` reductions do not warn of slices that are all NaN.
+
+## Products
+
+A 2-D convolution is `sliding_window_view`, then `einsum` or `tensordot`. Slice the windows for strides and dilation,
+and use `np.pad` for padding. The windows are never copied.
+
+An `einsum` of three or more operands is done in pairs, in the cheapest order that `np.einsum_path` finds, whatever
+`optimize` says. So is `multi_dot`. With `optimize`, such a result may differ from NumPy's in its memory order.
+
+Products of 16-bit floats are summed in float32 and rounded once, even where NumPy's `einsum` would round each
+partial sum. As in NumPy, `@` of bfloat16 gives float32, and `dot` gives bfloat16.
 
 ## Dtypes
 
@@ -74,7 +94,7 @@ plain NumPy. The `nan*` reductions do not warn of slices that are all NaN.
 |---|---|
 | bool, integers, float32, float64 | As they are |
 | float16 | Computed in float32, and rounded after each operation |
-| `ml_dtypes.bfloat16` | The same. Sums and products are library calls, since ml_dtypes rounds each partial result |
+| `ml_dtypes.bfloat16` | The same. `sum` and `prod` are library calls, since ml_dtypes rounds each partial result |
 | complex64, complex128 | As two real arrays. `.real` and `.imag` are writeable views |
 
 Complex arrays take views, assignment, gathers, joins, `where`, sums, means, variances, whole powers up to 99, and:

@@ -235,6 +235,40 @@ class Holes:
 
         return ", ".join(map(item, self.value.shape))
 
+    # Products
+
+    def _factor(self, *shape):
+        """Whole numbers from 0 to 2, in the dtype of `$w`."""
+        return self.program.argument(shape, self.evaluate("$w").dtype.name, (0, 3))
+
+    def _columns(self):
+        """Often enough to cross the edge of a tile."""
+        most = self.program.most_elements * self.value.shape[-1] // max(self.value.size, 1)
+        return max(1, min(most, self.rng.choice([self.rng.choice(AROUND_VECTORS), self.rng.randint(1, 140)])))
+
+    def _matrix(self):
+        return self._factor(self.value.shape[-1], int(self["columns"]))
+
+    def _per_column(self):
+        return self._factor(int(self["columns"]))
+
+    def _kernel(self):
+        return self._factor(self.extent, self.rng.choice([1, 2, 7, self.extent]))
+
+    def _taps(self):
+        return self._factor(int(self["width"]))
+
+    def _width(self):
+        return self.rng.choice([1, 2, 3, 3, 4, 5, 9, 17])
+
+    def _windows(self):
+        """Along the last dimension but one, with padding and a stride. The last is the channel."""
+        padded = "{$w|np.pad($w, [(0, 0)] * ($w.ndim - 2) + [(2, 1), (0, 0)])}"
+        return self.fill(f"np.lib.stride_tricks.sliding_window_view({padded}, $width, -2)[..., ::{{1|1|2|3}}, :, :]")
+
+    def _filters(self):
+        return self._factor(self.value.shape[-1], int(self["width"]), int(self["columns"]))
+
     # Graphs, whose vertices are the rows
 
     def _edges(self):
@@ -262,9 +296,7 @@ class Holes:
         return self.program.argument(self._column(), "i1", (0, 3))
 
     def _edge(self):
-        return self.program.argument(
-            (int(self["edges"]), *self.value.shape[1:]), self.evaluate("$w").dtype.name, (0, 3)
-        )
+        return self._factor(int(self["edges"]), *self.value.shape[1:])
 
     def _message(self):
         return self.fill(self.rng.choice(MESSAGES))

@@ -9,7 +9,7 @@ import numpy as np
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.arrays.dispatch import rule
 from onepass.frontend.errors import Declined
-from onepass.frontend.rules.labelled import form_of, operands, product, stacked
+from onepass.frontend.rules.labelled import form_of, operands, product, require_any_order, stacked
 from onepass.frontend.rules.reductions import deliver
 from onepass.frontend.rules.shaping import diagonal, transpose
 from onepass.frontend.tracing.trace import active
@@ -31,8 +31,8 @@ def einsum(
     terms, result = _labels(subscripts, [x.ndim for x in arrays])
     if form.is_view and out is None:
         return _view(given[0], terms[0], result)
-    if path and _has_steps(terms, result) and any(x.dtype != form.dtype and x.dtype.kind != "f" for x in arrays):
-        raise Declined("the dtype of each step depends on NumPy's order")
+    if path:
+        require_any_order(arrays, terms, result, form.dtype)
     if form.is_view and wanted is not None:
         raise Declined("einsum is not compiled with these arguments")
     value = product(arrays, terms, result, form.dtype)
@@ -79,11 +79,6 @@ def _numpys_path(subscripts: str, arrays: Sequence[Lazy], optimize: Any) -> tupl
 
 def _einsum(*arrays: Any, subscripts: str, path: Any, **options: Any) -> Any:
     return np.einsum(subscripts, *arrays, optimize=path and list(path), **options)
-
-
-def _has_steps(terms: Sequence[Labels], result: Labels) -> bool:
-    """Whether there is more to it than one product of two operands."""
-    return len(terms) > 2 or not set(terms[0]).symmetric_difference(terms[-1]) <= set(result)
 
 
 def _view(x: Any, labels: Labels, result: Labels) -> Lazy:

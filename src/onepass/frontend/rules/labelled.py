@@ -1,5 +1,6 @@
 """What all products share: NumPy says what the result is like, and labels say what is multiplied and summed."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -65,6 +66,14 @@ def _form(
     result = function(*miniatures, **options)
     is_view = np.may_share_memory(result, miniatures[0])
     return Form(result.dtype, layouts.order_like(result), isinstance(result, np.generic), is_view)
+
+
+def require_any_order(arrays: Sequence[Lazy], terms: Sequence[Labels], result: Labels, dtype: DType) -> None:
+    """For a product that NumPy does in steps. One that has only narrower integers would wrap in their dtype."""
+    narrow = [labels for x, labels in zip(arrays, terms, strict=True) if x.dtype != dtype and x.dtype.kind in "biu"]
+    uses = Counter(label for labels in (*terms, result) for label in set(labels))
+    if (len(narrow) > 1 and len(terms) > 2) or any(uses[label] == 1 for labels in narrow for label in labels):
+        raise Declined("the dtype of each step depends on NumPy's order")
 
 
 def stacked(count: int) -> list[int]:

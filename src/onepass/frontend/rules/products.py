@@ -11,7 +11,7 @@ from onepass.frontend.arrays.dispatch import rule
 from onepass.frontend.arrays.operands import traced
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.elementwise import store
-from onepass.frontend.rules.labelled import Form, form_of, operands, product, stacked
+from onepass.frontend.rules.labelled import Form, form_of, operands, product, require_any_order, stacked
 from onepass.frontend.rules.reductions import deliver
 from onepass.frontend.rules.shaping import flatten
 from onepass.frontend.tracing.windows import c_order, integer, integers
@@ -122,12 +122,12 @@ def multi_dot(arrays: Any) -> Lazy:
     if len(arrays) == 2:
         return dot(*arrays)
     chain = operands(*arrays)
-    if len({x.dtype for x in chain}) > 1 and any(x.dtype.kind != "f" for x in chain):
-        raise Declined("the dtype of each step depends on NumPy's order")
     form = form_of(_chained, chain)
     terms = [[place, place + 1] for place in range(len(chain))]
     terms[0], terms[-1] = terms[0][-chain[0].ndim :], terms[-1][: chain[-1].ndim]
-    return form.holding(product(chain, terms, terms[0][:-1] + terms[-1][1:], form.dtype))
+    result = terms[0][:-1] + terms[-1][1:]
+    require_any_order(chain, terms, result, form.dtype)
+    return form.holding(product(chain, terms, result, form.dtype))
 
 
 def _chained(*arrays: Any) -> Any:
