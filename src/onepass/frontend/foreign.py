@@ -127,3 +127,10 @@ def on_stream_of_pytorch(cupy: Any, torch: Any, device: Any) -> Iterator[None]:
 def _allocate(memory: Any, torch: Any, device: Any, size: int) -> Any:
     owner = torch.empty(size, dtype=torch.uint8, device=device)
     return memory.MemoryPointer(memory.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0)
+
+
+def involves_pytorch(*values: Any) -> bool:
+    """Whether there is a tensor or a module among these, or in their tuples, lists and dicts."""
+    if not (torch := sys.modules.get("torch")):
+        return False
+    return any(isinstance(x, torch.Tensor | torch.nn.Module) for x in torch.utils._pytree.tree_leaves(values))

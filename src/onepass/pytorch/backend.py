@@ -20,22 +20,21 @@ def backend(
     """`options={"strict": True}` compiles work of any size, and raises if onepass fails. `mode` is Inductor's."""
     if unknown := set(options or ()) - {"strict"}:
         raise ValueError(f"the onepass backend has only the option 'strict', not {', '.join(map(repr, unknown))}")
-    return compile_graphs(module, inputs, lambda assembled: assembled.forward, bool(options and options["strict"]))
+    strict = bool(options and options["strict"])
+    return aot_autograd(**configuration(lambda assembled: assembled.forward, strict))(module, inputs)
 
 
-def compile_graphs(
-    module: fx.GraphModule, inputs: Sequence[Any], finish: Callable[[fx.GraphModule], Compiled], strict: bool
-) -> Compiled:
-    """`finish` makes a function of each assembled graph: for inference, or a forward or a backward pass."""
+def configuration(finish: Callable[[fx.GraphModule], Compiled], strict: bool) -> dict[str, Any]:
+    """For AOTAutograd. `finish` makes a function of each assembled graph: for inference, or one pass of training."""
 
     def compile_one(graph: fx.GraphModule, _: Sequence[Any]) -> Compiled:
         function = partial(finish(assemble(graph, strict)))
         vars(function)["_boxed_call"] = True
         return function
 
-    return aot_autograd(
-        fw_compiler=compile_one,
-        partition_fn=partition,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )(module, inputs)
+    return {
+        "fw_compiler": compile_one,
+        "partition_fn": partition,
+        "decompositions": decompositions(),
+        "keep_inference_input_mutations": True,
+    }

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onepass import options
-from onepass.frontend import LibraryCall, Recording, record
+from onepass.frontend import LibraryCall, Recording, foreign, record
 from onepass.frontend.chunked.arguments import holds_dask
 from onepass.frontend.tracer import definition, name_of
 from onepass.frontend.tracing.recording import Measure
@@ -24,6 +24,10 @@ from onepass.runtime.targets import target_for
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
     """Say how a call of `function`, jitted or plain, would run. The arguments are left unchanged."""
+    if foreign.involves_pytorch(function, getattr(function, "__self__", None), args, kwargs):
+        pytorch = import_module("onepass.pytorch.recording")
+        subject = Findings(name_of(function), pytorch.definition(function), "PyTorch")
+        return _report(subject, partial(pytorch.record, function, args, kwargs))
     recorder = import_module("onepass.frontend.chunked.recording").record if holds_dask(args, kwargs) else record
     return _report(Findings(name_of(function), definition(function)), partial(recorder, function, args, kwargs))
 
@@ -50,7 +54,9 @@ class Report(Findings):
         if self.fallback or any(kernel.tasks for kernel in self.kernels):  # Dask has profilers of its own.
             return self
         with options.settings(**call.settings._asdict()), progress(f"Timing {self.function}", call.graphs) as advance:
-            subject = Findings(self.function, self.where, bandwidth=bandwidth(call.settings.threads, call.device))
+            subject = Findings(
+                self.function, self.where, self.library, bandwidth=bandwidth(call.settings.threads, call.device)
+            )
             return _report(subject, call.record, measurer(call.device, advance))
 
     def html(self) -> str:

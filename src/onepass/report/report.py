@@ -98,6 +98,8 @@ class Findings:
     function: str
     where: SourceLine
     """Of its definition."""
+    library: str = "NumPy"
+    """What would run it without onepass."""
     steps: tuple[Step, ...] = ()
     """In running order."""
     arrays: tuple[ArrayReport, ...] = ()

@@ -35,7 +35,7 @@ def _summary(report: Findings) -> str:
     parts = [counted(len(report.kernels), "kernel")]
     if report.library_calls:
         parts.append(counted(len(report.library_calls), "library call"))
-    moved = f"{size(report.bytes_moved)} moved, against NumPy's {size(report.numpy_bytes)}"
+    moved = f"{size(report.bytes_moved)} moved, against {report.library}'s {size(report.numpy_bytes)}"
     temporaries = f"{size(report.temporary_bytes)} of temporaries" if report.temporary_bytes else "no temporaries"
     took = "" if report.seconds is None else f"; {duration(report.seconds)}"
     return f"{report.function}: {' and '.join(parts)}; {moved}; {temporaries}{took}"
