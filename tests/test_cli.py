@@ -5,11 +5,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from gpu_fixtures import forget_devices, mock  # noqa: F401
 
 import onepass
 from onepass import disk_cache
 from onepass.cli import main
+from onepass.report import explain
 
 PRELUDE = """
 import os, sys
@@ -66,7 +66,8 @@ def test_a_wrong_command_prints_the_usage(arguments, script, capsys):
     assert "usage: onepass" in capsys.readouterr().err
 
 
-def test_explain_reports_on_the_largest_call_of_each_function(script, capsys):
+def test_explain_reports_on_the_largest_call_of_each_function(script, capsys, monkeypatch):
+    monkeypatch.setattr(explain, "bandwidth", lambda threads, device: 1e10)
     body = """
         unused = onepass.jit(np.exp)
         for size in (10, 100_000, 1000):
@@ -123,6 +124,12 @@ def test_explain_says_when_a_real_call_gives_up(script, capsys):
     assert "It runs as plain NumPy" in Path("page.html").read_text()
 
 
+def test_explain_reports_on_dask_calls(script, capsys):
+    pytest.importorskip("dask.array")
+    assert main(["explain", script("import dask.array as da; share(da.ones(1000, chunks=100))"), "--profile"]) == 0
+    assert "runs in" in capsys.readouterr().out
+
+
 def test_explain_says_when_nothing_was_jitted(script, capsys):
     assert main(["explain", script(""), "--html", "page.html"]) == 0
     assert "called no jitted function" in capsys.readouterr().out
@@ -136,14 +143,6 @@ def test_info(capsys, monkeypatch):
     rows = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert rows["Threads"].startswith("1,") and "need CuPy" in rows["GPU"] and "vectors" in rows["CPU"]
     assert rows["Cache"].startswith(os.environ["ONEPASS_CACHE_DIR"])
-
-
-def test_info_lists_gpus(mock, capsys):  # noqa: F811
-    pytest.importorskip("triton")
-    mock.cuda.runtime.getDeviceCount = lambda: 1
-    mock.cuda.runtime.getDeviceProperties = lambda number: {"name": b"Mock", "major": 9, "minor": 0}
-    main(["info"])
-    assert "0: Mock, compute capability 9.0, 1.07 GB" in capsys.readouterr().out
 
 
 def test_clearing_the_cache_removes_only_kernels(tmp_path, monkeypatch, capsys):

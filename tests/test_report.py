@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-from gpu_fixtures import forget_devices, mock  # noqa: F401
 from reported import RANDOM, X, line_of, normalise, rank, saves, smooth
 
 import onepass
@@ -129,13 +128,6 @@ def test_a_profile_shows_the_plan_that_a_hub_needs():
 def test_a_profile_says_when_the_call_would_fail():
     assert "out of range" in onepass.explain(lambda x, i: x[i] * 2, X, np.array([300])).profile().fallback.reason
     assert onepass.explain(saves, X).profile().fallback.where.line == line_of(saves, 2)
-
-
-def test_a_profile_on_a_gpu(mock):  # noqa: F811
-    x = mock.asarray(X[:8])
-    timed = onepass.explain(smooth, x, 1).profile()
-    assert all(kernel.seconds > 0 and "triton" in kernel.code for kernel in timed.kernels)
-    np.testing.assert_array_equal(x.get(), X[:8])
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

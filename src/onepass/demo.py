@@ -47,6 +47,7 @@ def run() -> bool:
     agreed = [_compare(program, arguments) for program, arguments in programs.items()]
     print("\nonepass.explain(softmax, x):\n")
     print(onepass.explain(softmax, *programs[softmax]))
+    print("\nFor a report on your own program: onepass explain script.py --html report.html")
     return all(agreed)
 
 

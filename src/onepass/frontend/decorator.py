@@ -116,6 +116,7 @@ class Jitted(Wrapper):
         if "dask.array" in _modules and holds_dask(args, kwargs):
             from onepass.frontend.chunked.calls import call
 
+            events.will_trace(self.function, args, kwargs)
             return call(self.function, args, kwargs)
         account = self._ledger.accounts[size := size_class(args)]
         if account.rest > 0 and not self.strict and (size or not list(foreign.cuda_arrays(args, kwargs))):

@@ -19,7 +19,7 @@ from onepass.runtime.timing import Timing, time_kernels
 
 PROBE_BYTES = 256 << 20
 """Of each array that bandwidth is measured on, which is more than a cache holds."""
-_PROBES = [purity.transparent(probe) for probe in (lambda a, b: (a + b).sum(), lambda a, b: a + b)]
+_PROBES = [purity.transparent(f) for f in (lambda a, b: (a + b).sum(), lambda a, b: a + b, lambda a, _: a + 1)]
 
 
 def measurer(device: Device, advance: Callable[[], object] = lambda: None) -> Measure:
@@ -38,7 +38,7 @@ def measurer(device: Device, advance: Callable[[], object] = lambda: None) -> Me
 
 @cache
 def bandwidth(threads: int | None, device: Device) -> float:
-    """In bytes per second: the better of two kernels that only stream, one of which also writes."""
+    """In bytes per second: the best of some kernels that only stream, with different shares of writes."""
     with options.settings(threads=threads, backend="cpu"), np.errstate(all="ignore"):
         arrays = _ones(device), _ones(device)
         steps = [step for probe in _PROBES for step in record(probe, arrays, {}, measurer(device)).steps]
