@@ -7,7 +7,6 @@ from typing import Any
 
 from onepass.frontend import foreign, purity
 
-
 current_call: ContextVar[Any] = ContextVar("onepass.chunked", default=None)
 """The `handle.Call` whose function is running."""
 

@@ -7,9 +7,12 @@ from typing import Any
 import dask.array as da
 
 from onepass.frontend import tracer
+from onepass.frontend.chunked import members
 from onepass.frontend.chunked.arguments import current_call, swap
 from onepass.frontend.chunked.handle import Call
 from onepass.frontend.chunked.trace import ChunkedTrace, assign
+
+members.install()
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -78,6 +78,12 @@ def assemble(shape: Shape, starts: Sequence[Shape], *pieces: Any) -> Any:
         piece = _as_array(piece, whole.dtype)
         whole[tuple([slice(a, a + n) for a, n in zip(start, piece.shape, strict=True)])] = piece
     return whole
+
+
+def written(function: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A copy of an array, after a function has written to it."""
+    function(copy := np.array(target), *args, **kwargs)
+    return copy
 
 
 def raise_if(has_failed: Any, error: Exception) -> Any:

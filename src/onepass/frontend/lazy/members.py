@@ -61,9 +61,16 @@ def _operator(name: str) -> Callable[..., Any]:
     return lambda *args: NotImplemented if _is_foreign(args[-1]) else perform(call, call, args, {})
 
 
+def traced_attribute(name: str, x: Any) -> Any:
+    """xarray asks every array for `.imag` to see whether it has one, which must not evaluate it."""
+    if name != "imag" or x.dtype.kind not in "biuf":
+        return getattr(x, name)
+    return np.zeros_like(x)[()] if x.is_scalar else np.broadcast_to(np.zeros_like(x), x.shape)
+
+
 def _attribute(name: str) -> property:
     def get(self: LazyArray) -> Any:
-        return perform(operator.attrgetter(name), operator.attrgetter(name), (self,), {})
+        return perform(partial(traced_attribute, name), operator.attrgetter(name), (self,), {})
 
     def assign(self: LazyArray, value: Any) -> None:
         get(self)[...] = value

@@ -63,21 +63,28 @@ rule(np.nanargmax, keeps_subclass=True)(_position_skipping_nan(np.argmax, -np.in
 rule(np.nanargmin, keeps_subclass=True)(_position_skipping_nan(np.argmin, np.inf))
 
 
+def _in_own_dtype(a: Any, dtype: Any) -> Any:
+    """xarray always passes a dtype, which is usually None."""
+    if dtype is not None:
+        raise Declined("dtype= is not compiled for this function")
+    return _numbers(a)
+
+
 def _count_numbers(x: Any, axis: Any, keepdims: Any) -> Any:
     return reduce(np.add, ~np.isnan(x), axis, np.intp, keepdims=keepdims)
 
 
 @rule(np.nanmean, keeps_subclass=True)
-def nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    x = _numbers(a)
+def nanmean(a: Any, axis: Any = None, *, dtype: Any = None, keepdims: Any = False) -> Any:
+    x = _in_own_dtype(a, dtype)
     if x.dtype.kind in "biu":
         return x.mean(axis, keepdims=keepdims)
     return divided(np.nansum(x, axis, keepdims=keepdims), _count_numbers(x, axis, keepdims), x.dtype)
 
 
 @rule(np.nanvar, keeps_subclass=True)
-def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    x = _numbers(a)
+def nanvar(a: Any, axis: Any = None, *, dtype: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
+    x = _in_own_dtype(a, dtype)
     if x.dtype.kind in "biu":
         return x.var(axis, ddof=ddof, keepdims=keepdims)
     deviations = np.copy(x)
@@ -89,8 +96,8 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) ->
 
 
 @rule(np.nanstd, keeps_subclass=True)
-def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+def nanstd(a: Any, axis: Any = None, *, dtype: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(nanvar(a, axis, dtype=dtype, ddof=ddof, keepdims=keepdims))
 
 
 @rule(np.average, keeps_subclass=True)
