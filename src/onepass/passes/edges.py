@@ -69,10 +69,13 @@ def group_edges(graph: Graph, longest_piece: Callable[[int, int], int], in_piece
     structural = _structural(graph)
     new: dict[Node, Node] = {}
     lifters: dict[tuple[Node, int], _Lifter] = {}
-    for node in ancestry([*graph.inputs, *graph.roots]):
+    nodes = ancestry([*graph.inputs, *graph.roots])
+    keys = {x: (key, x.shape[0]) for x in nodes if isinstance(x.kind, Scatter) and (key := _key(x, structural))}
+    paying = {keys[x] for x in keys if not _is_histogram(x)}  # A count of the same edges then comes for nothing.
+    for node in nodes:
         new[node] = node.with_inputs(new[x] for x in node.inputs)
-        if isinstance(node.kind, Scatter) and (key := _key(node, structural)):
-            rows = node.shape[0]
+        if isinstance(node.kind, Scatter) and keys.get(node) in paying:
+            key, rows = keys[node]
             if (key, rows) not in lifters:
                 lifters[key, rows] = _Lifter(key, rows, longest_piece(key.size, rows), structural, in_pieces)
             new[node] = lifters[key, rows].aggregate(new[node], node.kind)
@@ -105,17 +108,20 @@ def _structural(graph: Graph) -> set[Node]:
 
 
 def _key(scatter: Node, structural: set[Node]) -> Node | None:
-    """The vector that a scatter takes its rows from, if grouping by that is likely to pay."""
+    """The vector that a scatter takes its rows from, if it can be grouped by that."""
     assert isinstance(scatter.kind, Scatter)
-    _, (index, *more), values = build.scatter_parts(scatter)
+    _, (index, *more), _ = build.scatter_parts(scatter)
     edges, rows = index.shape[0], scatter.shape[0]
     if more or scatter.kind.dimension or scatter.kind.combiner.law is not Law.COMMUTATIVE or index not in structural:
         return None
     if not (max(FEWEST_EDGES, rows) <= edges < np.iinfo(EDGE_NUMBER).max // 2 and rows >= FEWEST_ROWS):
         return None
-    if scatter.size < FEWEST_FEATURES * rows and not any(isinstance(x.kind, Gather) for x in ancestry(values)):
-        return None
     return _vector(index)
+
+
+def _is_histogram(scatter: Node) -> bool:
+    is_narrow = scatter.size < FEWEST_FEATURES * scatter.shape[0]
+    return is_narrow and not any(isinstance(x.kind, Gather) for x in ancestry(build.scatter_parts(scatter)[2]))
 
 
 def _vector(index: Node) -> Node | None:
