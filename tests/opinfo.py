@@ -19,8 +19,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from onepass.pytorch import assembly, backend
-from onepass.pytorch.aten.table import ROWS
 from onepass.pytorch.aten.products import product
+from onepass.pytorch.aten.table import ROWS
 from onepass.pytorch.decompositions import decompositions
 
 DTYPES = (torch.float32, torch.int64, torch.bfloat16, torch.bool)

@@ -1,13 +1,10 @@
 """Jitted functions on Dask arrays give NumPy's answer, lazily."""
 
 import dask
-import dask.array as da
 import numpy as np
 import pytest
-from dask_checks import agrees, chunked, forbidding_computation, tasks_of
+from dask_checks import agrees, chunked
 from numpy.lib.stride_tricks import sliding_window_view
-
-import onepass
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(2, 40, 30))

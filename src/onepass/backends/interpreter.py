@@ -89,6 +89,9 @@ class _Chunk:
                 pass
             case ssa.ReduceLanes():
                 self._reduce(instruction)
+            case ssa.Dot(result, left, right, sums, axis):
+                terms = values[left].astype(result.dtype) * values[right].astype(result.dtype)
+                self._set(result, values[sums] + terms.sum(axis, result.dtype, keepdims=True))
             case ssa.ScanLanes():
                 self._scan(instruction)
             case ssa.LastLane(result, axis, operand):

@@ -8,6 +8,7 @@ from onepass.fusion.plan import Layouts, Refusal
 from onepass.ir.graph import Origin, SourceLine
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Node
+from onepass.ir.products import Bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,8 @@ class Library:
     """How many multiply-adds it does in the time that a byte takes to reach memory."""
     terms_per_call: float
     """And in the time that it takes to call."""
+    busy_sums: int = 1
+    """With fewer sums, a generated product leaves part of the machine idle, where the library shares out terms."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +52,7 @@ class Budget:
     most_spanning_sums: int = 1 << 20
     """The largest product that each chunk may keep partial sums of."""
     library: Library | None = None
-    has_byte_products: bool = False
-    """Whether one instruction multiplies four pairs of bytes and adds them to a 32-bit sum."""
+    byte_products: Bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -223,7 +223,7 @@ def _worth_keeping(node: Node, uses: Uses, cost: int, follows_reduction: bool) -
 
 
 def _is_costly_to_pack(product: _Draft, element: Element, cost: int) -> bool:
-    """A factor is computed as it is packed, which may be once for each tile of the other factor, and for each window."""
+    """A factor is computed as it is packed, perhaps again for each tile of the other, and for each window."""
     return _share_visited(element) > 1 or (cost > COST_OF_CACHE and _repeats(product, element) > PACKED_ONCE)
 
 

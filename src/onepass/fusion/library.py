@@ -24,7 +24,8 @@ def better_in_library(
             continue
         factors = [x for x in map(viewed, operands_of(stage.node)) if x in inside or x in dict(stage.steps.keys())]
         saved = 2 * sum(node.nbytes for node in (*factors, stage.node) if node not in stored)
-        gain = volume(stage.axes) * (library.speedup - 1) * stage.node.dtype.itemsize / 4
+        speedup = library.speedup * max(library.busy_sums / stage.node.size, 1)
+        gain = volume(stage.axes) * (speedup - 1) * stage.node.dtype.itemsize / 4
         if gain > saved * library.terms_per_byte + library.terms_per_call:
             yield stage.node, context.refuse(stage.node, _REASON.format(library.name), advice=advice.LIBRARY)
 

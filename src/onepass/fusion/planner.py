@@ -52,7 +52,7 @@ class _Planner:
         return found
 
     def _attempt(self) -> Plan | None:
-        """None if it has changed a decision. That happens at most once for each update and product, and for recomputing."""
+        """None if it has changed a decision. It does so at most once for each update, each product and recomputing."""
         roots = [*self._checks, *self._results, *self._commits]
         context = Context(self._budget, Layouts(dict(self._orders)), frozenset(roots), self._origins)
         stages = split_into_stages(roots, self._commits, self._decided, context)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ _ACCUMULATIONS = {
 }
 THIN = 4
 """With no more rows, columns or terms than this, a product is bound by memory, and is an ordinary reduction."""
+
+
+class Bytes(Enum):
+    """The form in which a machine multiplies 8-bit integers quickly. Its value is the kind of each factor."""
+
+    WORDS = "ui"
+    SIGNED = "ii"
 
 
 class Sizes(NamedTuple):

@@ -19,6 +19,7 @@ from onepass.ir.nodes import Filter, Law, Node, Scan, Scatter
 from onepass.lower.bins import Bins, bins_for, combine_copies, fill
 from onepass.lower.chores import Chores
 from onepass.lower.contests import Contest, Round
+from onepass.lower.dots import TileProduct
 from onepass.lower.launch import Counted, Launch
 from onepass.lower.member import Member
 from onepass.lower.partials import Partials
@@ -108,6 +109,8 @@ class _KernelLowering:
             kind, partials = stages[0].node.kind, totals.get(family) or self._partials.get(family)
             if family in self._contests:
                 yield Contest(phase, stages, self._bins[family], *self._contests[family])
+            elif stages[0].is_product and not self._schedule.blocking:
+                yield TileProduct(phase, stages)
             elif stages[0].is_product:
                 yield SpanningProduct(phase, stages, partials) if partials else Product(phase, stages)
             elif isinstance(kind, Scatter):

@@ -16,6 +16,7 @@ from onepass.ir.nodes import DType, Node
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS
 from onepass.lower.crossings import Crossings
+from onepass.lower.dots import TileProduct
 from onepass.lower.elements import Elements
 from onepass.lower.launch import Launch
 from onepass.lower.member import Member
@@ -175,11 +176,13 @@ class PhaseWriter:
         """With the maps that it reads, which come first: a chain of them may be longer than Python's stack."""
         lost = {stage.node}
         for other in reversed(self.sweeps):
-            if other.node in lost:
+            if other.node in lost and not other.is_product:  # A product reads in loops of its own.
                 lost.update(read.node for read in other.reads if self._is_lost(read.node))
         for other in self.sweeps:
-            if other.node in lost:
+            if other.node in lost and not other.is_product:
                 self._computed[other.node] = self.compute(other.element, other)
+            elif other.node in lost:
+                self._computed[other.node] = TileProduct(self, [other]).total()
 
     def _is_lost(self, node: Node) -> bool:
         """Whether it was computed in a loop that has ended, and not kept."""

@@ -22,7 +22,6 @@ from onepass.lower.ssa import Tile, TileAxis
 Source: TypeAlias = Callable[[], Tile]
 """Gives a factor at the current step of the loops."""
 Box: TypeAlias = Mapping[Axis, Bounds]
-Tiles: TypeAlias = Mapping[Axis, TileAxis]
 
 FAR_STRIDE = 512
 """In bytes. Terms that lie further apart than this crowd into a few sets of the cache."""
@@ -53,15 +52,16 @@ class _Blocked(Member):
     def _source(self, factor: Element) -> Source:
         return lambda: self.phase.compute(factor, self.stage)
 
-    def _packed(
-        self, factor: Element, source: Source, box: Box, lengths: Mapping[Axis, int], vector: Axis, across: Tiles = {}
-    ) -> Source:
+    def _packed(self, factor: Element, source: Source, box: Box, lengths: Mapping[Axis, int], vector: Axis) -> Source:
         """The box's axes have no open loop, but for the vector."""
         box = {axis: box[axis] for axis in box if axis in axes_in(factor.position)}
         panel = Panel(self.phase, factor.node.dtype, {**box, vector: self.space.current(vector)}, lengths)
-        reads = [read for read in self.stage.reads_for(factor) if read.node not in self._computed_here]
-        panel.visit(lambda: panel.store(source()), [vector], across or transposing(self.phase, vector, reads, box))
+        panel.visit(lambda: panel.store(source()), [vector], self._across(factor, box, vector))
         return panel.load
+
+    def _across(self, factor: Element, box: Box, vector: Axis) -> dict[Axis, TileAxis]:
+        reads = [read for read in self.stage.reads_for(factor) if read.node not in self._computed_here]
+        return transposing(self.phase, vector, reads, box)
 
     def _thin(self, factor: Element, box: Box, lengths: Mapping[Axis, int]) -> Source:
         """The box's last axis is that of the microkernel's innermost loop."""
@@ -162,10 +162,12 @@ class SpanningProduct(_Blocked):
 
         tiles = dict.fromkeys([term, *columns]) | {vector: self._blocking.columns}
         with self.phase.retiled(tiles), space.loops(columns):
-            across = {term: TileAxis(self._blocking.across, 1)} if self._is_local(wide_factor) else {}
-            self._multiply(
-                self._packed(wide_factor, wide, terms, lengths, vector, across), thin, rows, vector, terms, leave
-            )
+            self._multiply(self._packed(wide_factor, wide, terms, lengths, vector), thin, rows, vector, terms, leave)
+
+    def _across(self, factor: Element, box: Box, vector: Axis) -> dict[Axis, TileAxis]:
+        if vector is self._vector and self._is_local(factor):  # It has settled with its terms side by side.
+            return {self.path[-1]: TileAxis(self._blocking.across, 1)}
+        return super()._across(factor, box, vector)
 
     def _is_local(self, factor: Element) -> bool:
         return any(read.node in self._computed_here for read in self.stage.reads_for(factor))

@@ -8,13 +8,14 @@ from typing import TypeAlias
 from onepass.fusion.plan import Sweep
 from onepass.fusion.stage import Stage
 from onepass.ir import build
-from onepass.ir.index import ZERO, Axis, Index, flatten, row_major_strides
+from onepass.ir.index import ZERO, Axis, Index, flatten, row_major_strides, volume
 from onepass.ir.nodes import DType, Node
 from onepass.lower.schedule import Schedule
 from onepass.lower.ssa import SCRATCH_ALIGNMENT
 
 Sweeps: TypeAlias = Mapping[Stage, Sequence[Sweep]]
 """The loops around each stage."""
+MOST_RECOMPUTED_TERMS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +63,15 @@ def _shared_depths(sweeps: Sweeps, recompute: bool) -> dict[Stage, int]:
             depth = sum(ours is theirs for ours, theirs in zip(around_value, around_consumer, strict=False))
             if depth == len(around_value):
                 continue
-            if recompute and not producer.combiner:
+            if recompute and _can_recompute(producer):
                 needed += [read.node for read in producer.reads if read.node not in needed]
             else:
                 depths[producer] = min(depth, depths.get(producer, depth))
     return depths
+
+
+def _can_recompute(stage: Stage) -> bool:
+    return not stage.combiner or (stage.is_product and volume(stage.along) <= MOST_RECOMPUTED_TERMS)
 
 
 def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scratch:

@@ -136,6 +136,17 @@ class ReduceLanes:
 
 
 @dataclass(frozen=True, slots=True)
+class Dot:
+    """sums + left @ right, for tiles of two axes that share only `axis`. Factors may be narrower than their sums."""
+
+    result: Tile
+    left: Tile
+    right: Tile
+    sums: Tile
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
 class ScanLanes:
     """Running totals along an axis. On a CPU those of non-negative terms must not decrease, whatever the rounding."""
 
@@ -245,6 +256,7 @@ Instruction: TypeAlias = (
     | Store
     | Prefetch
     | ReduceLanes
+    | Dot
     | ScanLanes
     | LastLane
     | CountLanes

@@ -41,6 +41,8 @@ def _lines(instruction: ssa.Instruction) -> Iterable[str]:
         case ssa.ReduceLanes(results, combiner, operands, axes):
             along = _listed(f"t{axis}" for axis in axes)
             return [f"{_listed(map(_typed, results))} = reduce {combiner.name}({_listed(operands)}) along {along}"]
+        case ssa.Dot(result, left, right, sums, axis):
+            return [f"{_typed(result)} = {sums} + dot({left}, {right}) along t{axis}"]
         case ssa.ScanLanes(results, combiner, operands, axis):
             return [f"{_listed(map(_typed, results))} = scan {combiner.name}({_listed(operands)}) along t{axis}"]
         case ssa.LastLane(result, axis, operand):

@@ -100,6 +100,9 @@ class Writer:
         self.add(ssa.ReduceLanes(results, combiner, tuple(operands), axes))
         return results
 
+    def dot(self, left: Tile, right: Tile, sums: Tile, axis: int) -> Tile:
+        return self.pure(ssa.Dot, sums.dtype, sums.axes, left, right, sums, axis)
+
     def scan_lanes(self, combiner: Combiner, operands: Sequence[Tile], axis: int) -> Sequence[Tile]:
         results = tuple(self._new(operand.dtype, _axes(operands) | {axis}) for operand in operands)
         self.add(ssa.ScanLanes(results, combiner, tuple(operands), axis))

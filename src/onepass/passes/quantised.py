@@ -1,4 +1,4 @@
-"""Products of 8-bit integers, for a machine that multiplies and adds four pairs of bytes at once.
+"""Products of 8-bit integers, in the form that a machine has instructions for.
 
 Zero points move out of the sum: the sum of (a + p) * (b + q) is that of a * b, and p times that of b, and so on.
 Integers wrap, so this is exact.
@@ -15,8 +15,8 @@ from onepass.ir.graph import Graph, ancestry
 from onepass.ir.index import Axis, Position, axes_for, axes_in, every_position, flatten, substitute
 from onepass.ir.nodes import Input, Map, Node, Reduce, Shape, View
 from onepass.ir.operators import cast_to
-from onepass.ir.products import THIN, TIMES_BYTES, WORD, contract, is_matrix_product, sizes
-from onepass.passes.derivatives.algebra import apply, filled, region, total
+from onepass.ir.products import THIN, TIMES, TIMES_BYTES, WORD, Bytes, contract, is_matrix_product, sizes
+from onepass.passes.derivatives.algebra import apply, filled, region, summed, total
 from onepass.passes.simplify import simplify
 
 MOST_EXACT_TERMS = 1 << 15
@@ -31,38 +31,70 @@ class _Factor(NamedTuple):
     offsets: tuple[Node, ...] = ()
 
 
-def with_byte_products(graph: Graph) -> Graph:
-    packed = graph.rewritten(
-        lambda node: _in_words(node) if node.dtype.kind in "iu" and is_matrix_product(node) else None
-    )
+class _Packed(NamedTuple):
+    """A factor as the machine takes it: the bytes are those + shift."""
+
+    operand: Node
+    shift: int
+    total: Node
+    """The sum of the bytes."""
+
+
+def with_byte_products(graph: Graph, form: Bytes) -> Graph:
+    packed = graph.rewritten(lambda x: _of_bytes(x, form) if x.dtype.kind in "iu" and is_matrix_product(x) else None)
     return graph if packed is graph else _with_inputs_as_words(simplify(packed))
 
 
-def _in_words(product: Node) -> Node | None:
+def _of_bytes(product: Node, form: Bytes) -> Node | None:
     assert isinstance(product.kind, Reduce)
     [terms], dimensions, dtype = product.inputs, product.kind.dimensions, product.dtype
     along = {axes_for(terms.shape)[dimension] for dimension in dimensions}
     position, depth = every_position(terms.shape), sizes(product).depth
     a, b = (_factor(x, build.broadcast_position(position, x.shape), terms.shape, along) for x in terms.inputs)
-    packed = max(reversed(dimensions), key=lambda dimension: min(terms.shape[dimension], 16))
     if not a or not b or depth <= 4 * THIN or (dtype.itemsize > 4 and depth > MOST_EXACT_TERMS):
         return None
     if any(x.bytes.shape[dimension] < terms.shape[dimension] for x in (a, b) for dimension in dimensions):
         return None
     a, b = sorted((a, b), key=lambda x: x.bytes.dtype.kind == "i")
-    left, right = _words(a.bytes, packed), _words(b.bytes, packed)
-    sum_a, sum_b = (build.cast(_sum_of_bytes(x, dimensions), dtype) for x in (left, right))
-    parts = []
-    if a.bytes.dtype.kind == "i":  # Flipping its top bit adds 128 to a signed byte, and takes it from an unsigned one.
-        left, parts = apply("bitwise_xor", left, _TOP_BITS), [_scaled(sum_b, -128)]
-    elif b.bytes.dtype.kind == "u":
-        right, parts = apply("bitwise_xor", right, _TOP_BITS), [_scaled(sum_a, 128)]
-    p, q = ([_without(total(x.offsets), dimensions)] if x.offsets else [] for x in (a, b))
-    parts += [apply("multiply", *pair) for pair in [*zip(p, [sum_b], strict=False), *zip(q, [sum_a], strict=False)]]
-    if p and q:
-        parts.append(apply("multiply", apply("multiply", *p, *q), build.cast(_count(terms, dimensions), dtype)))
-    raw = build.cast(contract(left, right, dimensions, TIMES_BYTES), dtype)
+    pack, times = (_as_words, TIMES_BYTES) if form is Bytes.WORDS else (_widened, TIMES)
+    left, right = (pack(x.bytes, kind, dimensions) for x, kind in zip((a, b), form.value, strict=True))
+
+    def number(value: int) -> Node:
+        return build.cast(build.literal(value, np.int64), dtype)
+
+    p, q = ([_without(offset, dimensions) for offset in x.offsets] for x in (a, b))
+    parts = [apply("multiply", apply("multiply", total(p), total(q)), number(depth))] if p and q else []
+    if left.shift and right.shift:
+        parts.append(number(-depth * left.shift * right.shift))
+    for offsets, own, other in ((p, left, right), (q, right, left)):
+        if offsets or own.shift:
+            parts.append(apply("multiply", total([number(own.shift), *offsets]), build.cast(other.total, dtype)))
+    raw = build.cast(contract(left.operand, right.operand, dimensions, times), dtype)
     return build.broadcast(total([*parts, raw]), product.shape)
+
+
+def _shift(x: Node, kind: str) -> int:
+    """Flipping its top bit makes a byte of the other kind, 128 away."""
+    return 0 if x.dtype.kind == kind else 128 if kind == "i" else -128
+
+
+def _widened(x: Node, kind: str, dimensions: Sequence[int]) -> _Packed:
+    shift = _shift(x, kind)
+    flipped = build.cast(apply("bitwise_xor", x, 128), np.int8) if shift else x
+    return _Packed(build.cast(flipped, np.int32), shift, summed(build.cast(x, np.int32), dimensions))
+
+
+def _as_words(x: Node, kind: str, dimensions: Sequence[int]) -> _Packed:
+    """Zeros fill the last word. At most one of two factors is flipped, so the other's zeros still cancel them."""
+    dimension = max(reversed(dimensions), key=lambda dimension: min(x.shape[dimension], 16))
+    extent, shift, ones = x.shape[dimension], _shift(x, kind), build.literal(_ONES, np.int32)
+    if spare := -extent % 4:
+        padded = (*x.shape[:dimension], extent + spare, *x.shape[dimension + 1 :])
+        x = build.splice(filled(0, x.dtype, padded), list(map(range, x.shape)), x)
+    spans = (range(first, extent + spare, 4) for first in range(4))
+    words = build.apply(WORD, *[build.select(x, region(x.shape, dimension, span)) for span in spans])
+    in_words = build.apply(TIMES_BYTES, *((ones, words) if x.dtype.kind == "i" else (words, ones)))
+    return _Packed(apply("bitwise_xor", words, _TOP_BITS) if shift else words, shift, summed(in_words, dimensions))
 
 
 def _factor(node: Node, position: Position, shape: Shape, along: set[Axis]) -> _Factor | None:
@@ -91,32 +123,8 @@ def _compact(x: Node, position: Position, shape: Shape) -> Node:
     return build.view(x, tuple([axis.extent if axis in varying else 1 for axis in axes_for(shape)]), position)
 
 
-def _words(x: Node, dimension: int) -> Node:
-    """Zeros fill the last word."""
-    extent = x.shape[dimension]
-    if spare := -extent % 4:
-        padded = (*x.shape[:dimension], extent + spare, *x.shape[dimension + 1 :])
-        x = build.splice(filled(0, x.dtype, padded), list(map(range, x.shape)), x)
-    spans = (range(first, extent + spare, 4) for first in range(4))
-    return build.apply(WORD, *[build.select(x, region(x.shape, dimension, span)) for span in spans])
-
-
-def _sum_of_bytes(words: Node, dimensions: Sequence[int]) -> Node:
-    ones = build.literal(_ONES, np.int32)
-    operands = (ones, words) if words.inputs[0].dtype.kind == "i" else (words, ones)
-    return contract(*operands, dimensions, TIMES_BYTES)
-
-
-def _scaled(x: Node, factor: int) -> Node:
-    return apply("multiply", x, build.cast(build.literal(factor, np.int64), x.dtype))
-
-
 def _without(x: Node, dimensions: Sequence[int]) -> Node:
     return build.reshape(x, tuple([extent for d, extent in enumerate(x.shape) if d not in dimensions]))
-
-
-def _count(terms: Node, dimensions: Sequence[int]) -> Node:
-    return build.literal(np.prod([terms.shape[dimension] for dimension in dimensions]), np.int64)
 
 
 def _with_inputs_as_words(graph: Graph) -> Graph:

@@ -67,8 +67,8 @@ def _bits(shared: Shared) -> list[bytes]:
 def _optimised(shared: Shared, target: Target) -> tuple[Graph, Grouped | None]:
     verify(shared.graph)
     graph = with_picks_in_sweeps(simplify(shared.graph))
-    if target.budget.has_byte_products:
-        graph = with_byte_products(graph)
+    if form := target.budget.byte_products:
+        graph = with_byte_products(graph, form)
     return graph, group_edges(graph, target.grouper.longest_piece)
 
 

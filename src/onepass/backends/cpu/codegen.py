@@ -117,6 +117,8 @@ class _Printer:
                 self._loop(instruction)
             case ssa.Overlay():
                 self._overlay(instruction)
+            case ssa.Dot():
+                raise AssertionError("a CPU's schedules have no tile of terms")
             case _:
                 assert_never(instruction)
 

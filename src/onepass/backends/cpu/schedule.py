@@ -17,6 +17,7 @@ from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, axes_in, volume
 from onepass.ir.nodes import Law, Reduce, Scatter
+from onepass.ir.products import Bytes
 from onepass.lower.schedule import FEW_BINS, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import TileAxis
 
@@ -40,7 +41,8 @@ OWNERS, MOST_OWNERS = -2, 8
 
 
 def budget(buffers: int, processor: Processor) -> Budget:
-    return Budget(buffers, library=products.library(processor), has_byte_products=processor.has_byte_products)
+    form = Bytes.WORDS if processor.has_byte_products else None
+    return Budget(buffers, library=products.library(processor), byte_products=form)
 
 
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processor, threads: int) -> Schedule:

@@ -11,6 +11,7 @@ from onepass.backends.gpu import atomics, lanes
 from onepass.backends.gpu.arithmetic import Function, stored_as, triton_type
 from onepass.backends.gpu.calls import call
 from onepass.backends.gpu.hazards import Hazards
+from onepass.formulas.casts import is_bfloat16
 from onepass.formulas.value import Value
 from onepass.ir.nodes import DType
 from onepass.ir.operators import BOOL
@@ -18,6 +19,7 @@ from onepass.lower import ssa
 from onepass.lower.ssa import Tile
 
 ENTRY = "kernel"
+PRODUCT_STAGES = 2
 IMPORTS = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice"
 
 
@@ -29,6 +31,8 @@ class Source:
     pointers: tuple[DType, ...]
     scalars: tuple[DType, ...]
     warps: int
+    stages: int
+    """How many steps of a loop have their loads under way at once."""
 
     @property
     def names(self) -> list[str]:
@@ -45,7 +49,8 @@ def triton_source(routine: ssa.Routine) -> Source:
     scalars = tuple(stored_as(slots[slot]) for slot in range(len(slots)))
     kernel = _Printer(routine).function
     entry = kernel.text(ENTRY, _parameter_names(len(pointers), len(scalars)))
-    return Source("\n\n\n".join([*kernel.definitions, entry]) + "\n", pointers, scalars, routine.warps)
+    stages = PRODUCT_STAGES if any(isinstance(x, ssa.Dot) for x in ssa.instructions(routine.body)) else 1
+    return Source("\n\n\n".join([*kernel.definitions, entry]) + "\n", pointers, scalars, routine.warps, stages)
 
 
 def _parameter_names(pointers: int, scalars: int) -> list[str]:
@@ -96,6 +101,11 @@ class _Printer:
                 axes = sorted({*results[0].axes, *along})
                 fields = [self._tensor(operand, axes) for operand in operands]
                 self._name_results(results, lanes.reduce(function, combiner, fields, map(axes.index, along)))
+            case ssa.Dot(result, left, right, sums, axis):
+                rows, columns = result.axes
+                first, second = (left, right) if rows in left.axes else (right, left)
+                operands = [self._matrix(first, (rows, axis)), self._matrix(second, (axis, columns)), name(sums)]
+                emit(f"{result} = tl.dot({', '.join(operands)}, 'ieee', out_dtype={triton_type(result.dtype)})")
             case ssa.ScanLanes(results, combiner, operands, axis):
                 fields = [self._tensor(operand, results[0].axes) for operand in operands]
                 self._name_results(results, lanes.scan(function, combiner, fields, results[0].axes.index(axis)))
@@ -141,6 +151,10 @@ class _Printer:
 
     def _broadcast(self, text: str, present: Sequence[int], axes: Sequence[int]) -> str:
         return text if len(present) == len(axes) else f"tl.broadcast_to({text}, {[self._sizes[x] for x in axes]})"
+
+    def _matrix(self, tile: Tile, axes: tuple[int, int]) -> str:
+        text = self._name(tile) + (".to(tl.bfloat16, bitcast=True)" if is_bfloat16(tile.dtype) else "")
+        return text if tile.axes == axes else f"tl.trans({text})"
 
     def _mask(self, masks: Iterable[Tile], axes: Sequence[int]) -> str:
         return " & ".join(self._aligned(mask, axes) for mask in masks)

@@ -34,6 +34,7 @@ def emulate(source: Source, arguments: Sequence[bytes], programs: int, *arrays: 
         for owner, name, replacement in (
             (builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False)),
             (builder, "create_fma", _fma),
+            (builder, "create_dot", _dot),
             (builder, "create_splat", _splat),
             (interpreter.ReduceOps, "generic_reduce", _reduce_by_halves),
             (interpreter.ScanOps, "generic_scan", _scan_by_doubling),
@@ -103,6 +104,17 @@ def _combined(operation: Any, left: Sequence[NDArray[Any]], right: Sequence[NDAr
 def _splat(block: Any, scalar: Any) -> Any:
     """The interpreter's own would give the result of a comparison the dtype of its operands."""
     return interpreter.TensorHandle(np.full(block.shape, scalar.data.ravel()[0]), block.scalar)
+
+
+def _dot(left: Any, right: Any, sums: Any, *options: Any) -> Any:
+    """The interpreter's own would multiply the bits of bfloat16 as integers."""
+    factors = (
+        (x.data.astype(np.uint32) << 16).view(np.float32)
+        if x.dtype.scalar.is_bf16()
+        else x.data.astype(sums.data.dtype)
+        for x in (left, right)
+    )
+    return interpreter.TensorHandle(np.matmul(*factors) + sums.data, sums.dtype.scalar)
 
 
 def _fma(*operands: Any) -> Any:

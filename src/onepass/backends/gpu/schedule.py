@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from onepass.backends.gpu.atomics import needs_locks
-from onepass.fusion.context import Budget
+from onepass.fusion.context import Budget, Library
 from onepass.fusion.plan import Kernel, Layouts, Phase, Sweep, placed
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, Index, linear_sums, volume
 from onepass.ir.nodes import Law, Reduce, Scatter
+from onepass.ir.products import Bytes
 from onepass.lower.schedule import SLABS, WIDE_INDEX, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import SCRATCH_ALIGNMENT, TileAxis
 
@@ -27,6 +28,7 @@ COLUMN_STRIP, TRANSPOSED_STRIP = 128, 32
 FEW_SLABS = 4
 EDGES_AT_ONCE = 4
 """The fewest in a tile of a ragged sweep. Their gathers overlap."""
+PRODUCT_SIDE, PRODUCT_TERMS, PRODUCT_WARPS = 64, 32, 8
 PROGRAMS = 1024
 """A reduction, a scan or a filter is split into about this many programs: several for each multiprocessor."""
 CROWDED_BINS, MOST_SETS, VALUES_FOR_A_COPY = 1 << 17, 1024, 8
@@ -41,13 +43,22 @@ LAUNCH_SECONDS, BYTES_PER_SECOND = 5e-6, 1.5e12
 
 def budget(buffers: int) -> Budget:
     return Budget(
-        buffers, parameters=MOST_PARAMETERS, few_rows=128, long_row=1 << 15, few_columns=1 << 14, cuts_assignments=True
+        buffers,
+        parameters=MOST_PARAMETERS,
+        few_rows=128,
+        long_row=1 << 15,
+        few_columns=1 << 14,
+        cuts_assignments=True,
+        few_product_rows=2048,
+        most_spanning_sums=0,
+        library=Library("cuBLAS", speedup=1.25, terms_per_byte=8, terms_per_call=1e8, busy_sums=1 << 19),
+        byte_products=Bytes.SIGNED,
     )
 
 
 def seconds(kernel: Kernel) -> float:
     """A rough estimate."""
-    instructions = sum(volume(stage.axes) * (stage.cost + 1) for stage in kernel.main.stages)
+    instructions = sum(stage.work for stage in kernel.main.stages)
     return LAUNCH_SECONDS + max(instructions * 1e-13, (kernel.bytes_read + kernel.bytes_written) / BYTES_PER_SECOND)
 
 
@@ -55,13 +66,15 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     ragged = {stage.ragged for stage in phase.stages if stage.ragged and phase is kernel.main}
     # A row of a ragged sweep is short, and is a program of its own. One warp then has no other to wait for.
     fewest_warps, block = (1, _block(phase) // 2) if ragged else (FEWEST_WARPS, _block(phase))
-    tiling = _Tiling([stage.axes if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
+    tiling = _Tiling([stage.swept if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
     if phase is kernel.main:
         in_order = (stage for stage in phase.stages if not stage.is_assignment)  # Those hold a contest instead.
         tiling.stepwise = {axis for stage in in_order for axis in stage.stepwise_axes}
         tiling.stepwise |= {axis.row for axis in ragged if axis.row}
     for axis in kernel.short:
         tiling.grow(axis, axis.extent, math.inf)
+    products = [stage for stage in phase.stages if stage.is_product]
+    _tile_products(tiling, products)
     split: set[Axis] = set()
     main = None if phase is kernel.main else schedule(kernel, kernel.main, layouts)
     if main is None:
@@ -77,6 +90,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     chunk = _chunk(phase.rows, sizes, split, PROGRAMS * FEWEST_WARPS // fewest_warps)
     chunks = math.prod(-(-axis.extent // length) for axis, length in chunk.items())
     warps = min(max(fewest_warps * tiling.largest() // block, fewest_warps), MOST_WARPS)
+    if products:
+        warps = min(warps, PRODUCT_WARPS)
     reach = max(*_reaches(kernel, layouts), *_working_space(kernel, sizes, chunk, chunks))
     index = NARROW_INDEX if reach < NARROW_LIMIT and (main is None or main.index == NARROW_INDEX) else WIDE_INDEX
     scatters = [(stage, stage.node.kind.combiner) for stage in phase.stages if isinstance(stage.node.kind, Scatter)]
@@ -123,6 +138,7 @@ class _Tiling:
     def __init__(self, spaces: Sequence[frozenset[Axis]]) -> None:
         self.sizes: dict[Axis, int] = {}
         self.stepwise: set[Axis] = set()
+        self.settled: set[Axis] = set()
         self._spaces = spaces
 
     def largest(self) -> int:
@@ -135,7 +151,20 @@ class _Tiling:
 
     def grow(self, axis: Axis, wanted: int, capacity: float) -> None:
         size = 1 if axis in self.stepwise else min(1 << (wanted - 1).bit_length(), capacity / self.beside(axis))
-        self.sizes[axis] = max(int(size), self.sizes.get(axis, 1))
+        if axis not in self.settled:
+            self.sizes[axis] = max(int(size), self.sizes.get(axis, 1))
+
+
+def _tile_products(tiling: _Tiling, products: Sequence[Stage]) -> None:
+    """Tiles are matrices, of the longest axis on each side. An axis that is rows or columns anywhere is tiled so."""
+    groups = [(side, PRODUCT_SIDE) for stage in products for side in stage.sides]
+    groups += [(stage.along, PRODUCT_TERMS) for stage in products] + [(stage.beside, 1) for stage in products]
+    for axes, size in groups:
+        if all(tiling.sizes.get(axis, 1) == 1 for axis in axes):
+            tiling.grow(max(axes, key=lambda axis: (axis.extent, axis.number)), size, math.inf)
+        for axis in axes:
+            tiling.grow(axis, 1, math.inf)
+        tiling.settled |= axes
 
 
 def _tile_loops(

@@ -41,7 +41,10 @@ def compile_source(source: Source, divisors: tuple[int, ...], capability: int) -
     types = [*(f"*{type_name(dtype)}" for dtype in source.pointers), *map(type_name, source.scalars)]
     facts = {(number,): [["tt.divisibility", divisor]] for number, divisor in enumerate(divisors) if divisor > 1}
     program = ASTSource(_entry(source), dict(zip(source.names, types, strict=True)), attrs=facts)
-    target, options = GPUTarget("cuda", capability, WARP), {"num_warps": source.warps, "num_stages": 1, **_EXACT}
+    target, options = (
+        GPUTarget("cuda", capability, WARP),
+        {"num_warps": source.warps, "num_stages": source.stages, **_EXACT},
+    )
     compiled = triton.compile(program, target, options)
     if _spills(compiled.asm["cubin"], compiled.asm["ptx"]):
         # Unless it is given a limit, ptxas may spill to fit more programs. With one, it is lavish with every kernel.
