@@ -18,7 +18,7 @@ from onepass.frontend.errors import Fallback, MixedDevices, TraceError
 from onepass.frontend.lazy.calls import call_and_evaluate
 from onepass.frontend.lazy.handle import LazyArray
 from onepass.frontend.ledger import Account, Contest, Ledger, size_class
-from onepass.frontend.tracing.places import ON_HOST, is_cupy
+from onepass.frontend.tracing.places import is_cupy
 from onepass.frontend.tracing.tape import Ref, Replay, Verdict
 from onepass.frontend.tracing.trace import Trace
 from onepass.ir.memo import cached_property
@@ -160,7 +160,7 @@ class Jitted(Wrapper):
                 )
             seconds = time.perf_counter() - start
             events.traced(self.function, seconds, before)
-            if trace.place is ON_HOST:
+            if trace.must_pay:
                 account.traced(seconds, trace.costs.numpy_seconds, trace.costs.library_seconds)
             return outcome.value
         if self.strict and trace.fault:

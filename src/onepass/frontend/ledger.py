@@ -33,7 +33,7 @@ def size_class(args: tuple[Any, ...]) -> int:
     """Losses on small arrays say nothing about large ones."""
     size = 0
     for argument in args:
-        if type(argument) is np.ndarray:
+        if type(argument) is np.ndarray or type(argument) is np.memmap:
             size += argument.size
     return size.bit_length()
 

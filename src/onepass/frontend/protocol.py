@@ -29,7 +29,7 @@ from onepass.frontend.rules import (
     shaping,
     statistics,
 )
-from onepass.frontend.tracing.trace import abandon
+from onepass.frontend.tracing.trace import abandon, active
 from onepass.frontend.tracing.windows import c_order
 
 RULE_MODULES = (arranging, borrowed, creation, filtered, grids, histograms, lookup, shaping, statistics)
@@ -201,6 +201,8 @@ def _unknown_attribute(self: Lazy, name: str) -> Any:
     if name in ("memory", "window"):
         selection.resolve([self])
         return getattr(self, name)
+    if name == "flush" and type_of(self) is np.memmap and self.memory.origin:
+        return lambda: active.get().borrowed.flush(self.memory)
     # NumPy probes for the array interface, and goes on to __array__ without it.
     if hasattr(type_of(self), name) and not name.startswith("__array_"):
         abandon(f"it uses an array's .{name}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from onepass.frontend.errors import Declined
 from onepass.frontend.tracing import values
-from onepass.frontend.tracing.memory import Memory, is_traceable
+from onepass.frontend.tracing.memory import MaybeMapped, Memory, is_traceable
 from onepass.frontend.tracing.tape import Ref
 from onepass.frontend.tracing.trace import abandon, active
 from onepass.frontend.tracing.values import Pair, Value, compiled
@@ -65,7 +65,15 @@ class Lazy:
 
 def type_of(x: Lazy) -> type:
     """The type that the array has without the compiler."""
+    ensure_known_type(x)
     return x.dtype.type if x.is_scalar else (x.selection.full if x.selection else x).memory.type
+
+
+def ensure_known_type(x: Lazy) -> None:
+    """If it is not, the function is traced again, and NumPy makes such arrays."""
+    if not x.selection and x.memory.type is MaybeMapped:
+        active.get().tape.has_assumptions = True
+        raise TypeError("the type of an array made from a np.memmap is needed")
 
 
 def fresh(value: Value, order: Order, is_scalar: bool = False) -> Lazy:
@@ -138,6 +146,8 @@ def ensure_writeable(x: Lazy) -> None:
 def realize(arrays: Sequence[Lazy]) -> list[Ref]:
     """Real arrays or scalars with the same values and layouts. They must not be written to."""
     trace = active.get()
+    for x in arrays:
+        ensure_known_type(x)
     trace.store([x.memory for x in arrays])
     if history := trace.history():
         history.realized(x.memory for x in arrays if x.size)

@@ -15,6 +15,7 @@ from onepass.frontend.arrays import library, selection, varying
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.arrays.nesting import leaves
 from onepass.frontend.errors import Declined
+from onepass.frontend.tracing.memory import MaybeMapped
 from onepass.frontend.tracing.trace import active
 
 Rule: TypeAlias = Callable[..., Any]
@@ -38,7 +39,7 @@ _CREATORS: set[Rule] = set()
 def rule(*functions: Any, keeps_subclass: bool = False, creates: bool = False) -> Callable[[_R], _R]:
     """Register a rule.
 
-    `keeps_subclass` says that NumPy would give a np.memmap for one, which a rule cannot. `creates` says that a function
+    `keeps_subclass` says that NumPy may give a np.memmap for one, which a rule cannot. `creates` says that a function
     which NumPy dispatches is worth compiling even with no lazy operand.
     """
 
@@ -88,7 +89,7 @@ def perform(
             if not _accepts(implementation, len(args), tuple(kwargs)):
                 raise Declined(f"{name} is not compiled with these arguments")
             if implementation in _KEEP_SUBCLASSES and any(map(_is_mapped, args)):
-                raise Declined(f"{name} of a memory-mapped array is not compiled")
+                return _on_mapped(name, implementation, args, kwargs)
             return implementation(*args, **kwargs)
         except Declined as declined:
             reason = str(declined)
@@ -102,7 +103,23 @@ def holds_lazy(value: Any) -> bool:
 
 
 def _is_mapped(value: Any) -> bool:
-    return type(value) is Lazy and value.memory.type is np.memmap
+    return type(value) is Lazy and value.memory.type in (np.memmap, MaybeMapped)
+
+
+def _on_mapped(name: str, implementation: Rule, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Bet that nothing asks for the type of a new array. A view of a file is left to NumPy, which copies nothing."""
+    declined = Declined(f"{name} of a memory-mapped array is not compiled")
+    if not active.get().may_assume:
+        raise declined
+    given = {x.memory: x.memory.value for x in leaves([args, list(kwargs.values())]) if type(x) is Lazy}
+    result = implementation(*args, **kwargs)
+    arrays = [x for x in leaves(result) if type(x) is Lazy and (x.selection or not x.is_scalar)]
+    if any(x.selection or (x.memory.type is np.memmap and given.get(x.memory) is x.memory.value) for x in arrays):
+        raise declined
+    for x in arrays:
+        if x.memory not in given:
+            x.memory.type = MaybeMapped
+    return result
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onepass.frontend import purity
-from onepass.frontend.arrays.array import Lazy, realize
+from onepass.frontend.arrays.array import Lazy, ensure_known_type, realize
 from onepass.frontend.arrays.selection import Compressed
 from onepass.frontend.arrays.varying import Varying
 from onepass.frontend.boundary import effects
@@ -68,6 +68,7 @@ class Departure:
             self.memories.append(vector.memory)
             return vector.array
         if kind is Lazy:
+            ensure_known_type(value)
             self.memories.append(value.memory)
             return lambda: realize([value])[0]
         if kind is Varying:

@@ -27,11 +27,18 @@ class LazyArray:
 
 
 def lazy(a: Any) -> Any:
-    """A lazy array with the present value of an array, or of anything that NumPy converts to one."""
+    """A lazy array with the present value of an array, or of anything that NumPy converts to one.
+
+    A read-only np.memmap is not copied: it is read when a value is needed, and its lazy array is read-only too.
+    """
     if type(a) is LazyArray:
         return a.copy("K")
     if isinstance(a, np.ndarray) and type(a) not in ARRAY_TYPES:
         raise TypeError(f"a lazy array cannot behave as a {type(a).__name__}; pass np.asarray(a) for its data alone")
+    if type(a) is np.memmap and a.mode == "r" and not a.flags.writeable:  # It may not fit in memory.
+        mapped = adopted(np.asarray(a))
+        mapped.traced.memory.shared = True
+        return mapped
     return adopted(np.asarray(a).copy("K"), isinstance(a, np.generic))
 
 

@@ -55,10 +55,10 @@ def _position_skipping_nan(position: Callable[..., Any], identity: float) -> Rul
     return skipping
 
 
-rule(np.nansum, keeps_subclass=True)(total_skipping_nan(np.sum, 0))
-rule(np.nanprod, keeps_subclass=True)(total_skipping_nan(np.prod, 1))
-rule(np.nanmax, keeps_subclass=True)(_extreme_skipping_nan(np.fmax))
-rule(np.nanmin, keeps_subclass=True)(_extreme_skipping_nan(np.fmin))
+rule(np.nansum)(total_skipping_nan(np.sum, 0))
+rule(np.nanprod)(total_skipping_nan(np.prod, 1))
+rule(np.nanmax)(_extreme_skipping_nan(np.fmax))
+rule(np.nanmin)(_extreme_skipping_nan(np.fmin))
 rule(np.nanargmax, keeps_subclass=True)(_position_skipping_nan(np.argmax, -np.inf))
 rule(np.nanargmin, keeps_subclass=True)(_position_skipping_nan(np.argmin, np.inf))
 
@@ -74,7 +74,7 @@ def _count_numbers(x: Any, axis: Any, keepdims: Any) -> Any:
     return reduce(np.add, ~np.isnan(x), axis, np.intp, keepdims=keepdims)
 
 
-@rule(np.nanmean, keeps_subclass=True)
+@rule(np.nanmean)
 def nanmean(a: Any, axis: Any = None, *, dtype: Any = None, keepdims: Any = False) -> Any:
     x = _in_own_dtype(a, dtype)
     if x.dtype.kind in "biu":
@@ -82,7 +82,7 @@ def nanmean(a: Any, axis: Any = None, *, dtype: Any = None, keepdims: Any = Fals
     return divided(np.nansum(x, axis, keepdims=keepdims), _count_numbers(x, axis, keepdims), x.dtype)
 
 
-@rule(np.nanvar, keeps_subclass=True)
+@rule(np.nanvar)
 def nanvar(a: Any, axis: Any = None, *, dtype: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
     x = _in_own_dtype(a, dtype)
     if x.dtype.kind in "biu":
@@ -95,7 +95,7 @@ def nanvar(a: Any, axis: Any = None, *, dtype: Any = None, ddof: Any = 0, keepdi
     return divided(total, np.where(freedom > 0, freedom, np.nan), part_dtype(x.dtype))
 
 
-@rule(np.nanstd, keeps_subclass=True)
+@rule(np.nanstd)
 def nanstd(a: Any, axis: Any = None, *, dtype: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
     return np.sqrt(nanvar(a, axis, dtype=dtype, ddof=ddof, keepdims=keepdims))
 
@@ -122,7 +122,7 @@ def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = 
     return _numbers(a).diagonal(offset, axis1, axis2).sum(-1, dtype)
 
 
-@rule(np.linalg.norm, keeps_subclass=True)
+@rule(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     array = _numbers(x)
     if axis is None and (ord is None or (ord, array.ndim) in (("f", 2), ("fro", 2), (2, 1))):

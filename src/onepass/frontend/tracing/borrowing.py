@@ -48,6 +48,7 @@ class Borrowed:
         self._tape, self._abandon = tape, abandon
         self._loans: dict[Memory, _Loan] = {}
         self._targets: dict[Memory, _Loan] = {}
+        self._flushed: dict[Memory, Ref] = {}
 
     @property
     def arrays(self) -> list[Ref]:
@@ -64,6 +65,10 @@ class Borrowed:
         self._loans[memory] = _Loan(array, memory.value)
         if self._targets:
             self._ensure_updatable([loan.array for loan in self._targets.values()], [array])
+
+    def flush(self, memory: Memory) -> None:
+        """A np.memmap, once the writes have reached it."""
+        self._flushed[memory] = self._loans[memory].array
 
     def forbid_writes(self, memory: Memory, reason: str) -> None:
         self._loans[memory].obstacle = reason
@@ -109,6 +114,8 @@ class Borrowed:
         for memory, loan in self._targets.items():
             memory.stored = loan.array
         self._targets.clear()
+        for array in self._flushed.values():
+            self._tape.call(np.memmap.flush, array)
 
     def _ensure_updatable(self, targets: Sequence[Ref], others: Sequence[Ref]) -> None:
         if not can_update([target.value for target in targets], [other.value for other in others]):

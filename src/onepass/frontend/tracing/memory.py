@@ -20,6 +20,10 @@ ARRAY_TYPES = (np.ndarray, np.memmap)
 _OVERLAP_EFFORT = 1000
 
 
+class MaybeMapped(np.ndarray):
+    """The type of an array made from a np.memmap. NumPy may give that subclass, which matters only if it is seen."""
+
+
 class Memory:
     __slots__ = ("__weakref__", "dtype", "is_snapshot", "order", "origin", "shared", "stored", "type", "value")
 

@@ -41,6 +41,7 @@ _TINY_OPERATION = 16_384  # Bytes moved. Replaying many operations of this size 
 _SMALL_OPERATION = 131_072  # Tracing an operation takes longer than NumPy needs for one of this size.
 _MOST_PLANS_IN_ONE_PLACE = 8
 _COSTLY_COPY = 1 << 18  # Bytes.
+_LARGE_FILE = 16 << 20  # Bytes.
 _PINNED_ARRAYS = 4
 _PINNED_BYTES = 16 << 20
 
@@ -122,6 +123,8 @@ class Trace:
             if device != HOST:
                 self.tape.require(f"{{}}.data.device_id == {device.cuda}", array)
             self.settle(device, name)
+            if array.value.nbytes > _LARGE_FILE and type(array.value) is np.memmap:
+                self.must_pay = False  # The plain function's temporaries may not fit in memory, even to be timed.
         memory = self.adopt(array)
         self.borrowed.add(memory, array)
         return memory
