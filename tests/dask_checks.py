@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import dask
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 
 import onepass
 
@@ -23,13 +24,9 @@ def forbidding_computation():
 
 
 def tasks_of(*arrays):
-    """The keys of the graph that a scheduler would get."""
-    return list(
-        da.optimize(
-            dask.utils.ensure_dict(dask.highlevelgraph.HighLevelGraph.merge(*[x.dask for x in arrays])),
-            [x.__dask_keys__() for x in arrays],
-        )
-    )
+    """The graph that a scheduler would get."""
+    graph = HighLevelGraph.merge(*[x.dask for x in arrays])
+    return dict(da.optimize(graph, [x.__dask_keys__() for x in arrays]))
 
 
 def leaves(tree):
@@ -50,3 +47,8 @@ def agrees(function, *args, rtol=1e-11):
         assert all(np.isnan(a) or a == b for a, b in zip(lazy.shape, want.shape, strict=True))
         np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol / 10, strict=True)
     return result
+
+
+def standardised_errors(x, target):
+    error = (x - x.mean(axis=0)) / x.std(axis=0) - target
+    return np.abs(error).mean(), np.abs(error[1:] - error[:-1]).max(), np.histogram(error, 8, (-4, 4))[0]

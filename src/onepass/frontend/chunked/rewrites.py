@@ -98,7 +98,7 @@ def _moments() -> Combiner:
         gap = _apply("add", _apply("subtract", right[1], pivot), _apply("subtract", right[2], left[2]))
         gap = _apply("where", _apply("equal", right[0], _ZERO), _ZERO, gap)
         shift = _apply("multiply", gap, _apply("divide", right[0], _apply("fmax", count, _ONE)))
-        between = _apply("multiply", _apply("multiply", gap, shift), left[0])
+        between = _apply("multiply", _apply("multiply", gap, left[0]), shift)
         return count, pivot, _apply("add", left[2], shift), _apply("add", left[3], _apply("add", right[3], between))
 
     return combiners.combiner("moments", [_ZERO] * 4, formula)
