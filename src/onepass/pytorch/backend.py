@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
+from onepass.options import DISABLED
 from onepass.pytorch.assembly import assemble
 from onepass.pytorch.decompositions import decompositions
+from onepass.pytorch.layouts import use_channels_last
 from onepass.pytorch.partition import partition
 
 Compiled: TypeAlias = Callable[..., Any]
@@ -20,6 +22,8 @@ def backend(
     """`options={"strict": True}` compiles work of any size, and raises if onepass fails. `mode` is Inductor's."""
     if unknown := set(options or ()) - {"strict"}:
         raise ValueError(f"the onepass backend has only the option 'strict', not {', '.join(map(repr, unknown))}")
+    if DISABLED:
+        return module.forward
     strict = bool(options and options["strict"])
     return aot_autograd(**configuration(lambda assembled: assembled.forward, strict))(module, inputs)
 
@@ -32,7 +36,12 @@ def configuration(finish: Callable[[fx.GraphModule], Compiled], strict: bool) ->
         vars(function)["_boxed_call"] = True
         return function
 
+    def compile_for_inference(graph: fx.GraphModule, inputs: Sequence[Any]) -> Compiled:
+        use_channels_last(graph.graph)
+        return compile_one(graph, inputs)
+
     return {
+        "inference_compiler": compile_for_inference,
         "fw_compiler": compile_one,
         "partition_fn": partition,
         "decompositions": decompositions(),
