@@ -100,6 +100,11 @@ def test_steps_in_narrow_integers_wrap_as_numpys_do():
     agree(program(source), lambda: pair(["i1", "f4"]))
 
 
+def test_complex_vectors_are_conjugated():
+    source = "np.vdot(x * 1j, y.T), np.vecdot(x[0] + 1j, y[0], axis=0), np.vecdot(x[0, 0], y[0] * 1j), np.vdot(x, y)"
+    agree(program(source), lambda: pair(["c8", "f4"]))
+
+
 def test_filtered_operands():
     agree(program("m = x[0, :, 0] > 3; x[0][m] @ y[0].T, x[0][m].T @ y[0][m], np.vecdot(x[0][m], y[0][m])"), pair)
 

@@ -8,12 +8,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.arrays.dispatch import rule
-from onepass.frontend.arrays.operands import traced
+from onepass.frontend.arrays.operands import as_array, traced
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.elementwise import store
 from onepass.frontend.rules.labelled import Form, form_of, operands, product, require_any_order, stacked
 from onepass.frontend.rules.reductions import deliver
-from onepass.frontend.rules.shaping import flatten
+from onepass.frontend.rules.shaping import flatten, swapaxes
+from onepass.frontend.tracing.values import compiled
 from onepass.frontend.tracing.windows import c_order, integer, integers
 from onepass.ir.nodes import Node
 
@@ -44,8 +45,22 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Lazy:
 
 
 @rule(np.vecdot)
-def vecdot(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, axis: Any = -1) -> Lazy:
-    return _stacks(np.vecdot, operands(a, b), ["k", "k"], out, dtype, axis=integer(axis))
+def vecdot(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, axis: Any = -1) -> Any:
+    x, y = as_array(a), as_array(b)
+    if _is_complex(x, y) and out is None and dtype is None and max(x.ndim, y.ndim) <= 2:
+        left, right = swapaxes(x, axis, -1), swapaxes(y, axis, -1)
+        if left.shape[-1] == right.shape[-1]:
+            return _complex_dot(left, right, -1)
+    return _stacks(np.vecdot, operands(x, y), ["k", "k"], out, dtype, axis=integer(axis))
+
+
+def _is_complex(*arrays: Lazy) -> bool:
+    return "c" in [compiled(x.dtype).kind for x in arrays] and all(x.size and x.ndim for x in arrays)
+
+
+def _complex_dot(a: Any, b: Any, axis: int | None) -> Any:
+    """No element is used twice, so a plain sum does as well as BLAS, and fuses."""
+    return (a.conj() * b).sum(axis)
 
 
 def _register(name: str, *cores: str) -> None:
@@ -95,12 +110,14 @@ def inner(a: Any, b: Any, /) -> Lazy:
 
 
 @rule(np.vdot)
-def vdot(a: Any, b: Any, /) -> Lazy:
-    x, y = arrays = operands(a, b)
+def vdot(a: Any, b: Any, /) -> Any:
+    x, y = as_array(a), as_array(b)
     if x.size != y.size:
         raise ValueError("vectors have different lengths")
-    if x.shape != y.shape:
-        arrays = [flatten(x), flatten(y)]
+    alike = (x, y) if x.shape == y.shape else (flatten(x), flatten(y))
+    if _is_complex(x, y) and not (x.memory.stored and y.memory.stored):
+        return _complex_dot(*alike, None)
+    arrays = operands(*alike)
     form, every = form_of(np.vdot, arrays), range(arrays[0].ndim)
     return form.holding(_paired(arrays, every, every, form))
 
