@@ -21,7 +21,7 @@ def _add_times(a: Value, b: Value, total: Value) -> Value:
 
 
 def _bytes_of(word: Any) -> Any:
-    return np.asarray(word)[..., None] >> np.arange(0, 32, 8, np.int32)
+    return np.asarray(word)[..., None] >> np.arange(0, 32, 8, dtype=np.int32)
 
 
 def _times_bytes(unsigned: Any, signed: Any) -> Any:

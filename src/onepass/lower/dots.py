@@ -45,7 +45,7 @@ class TileProduct(Member):
         if len(sums.axes) != 2 or any(len(sizes) != 1 or sizes[0] < SHORTEST_SIDE for sizes in tiled):
             return None
         a, b = map(self._before_widening, stage.factors)
-        is_byte = (a.node.dtype, sums.dtype) == (np.int8, np.int32) and tiled[-1][0] >= FEWEST_TERMS
+        is_byte = a.node.dtype == np.int8 and sums.dtype == np.int32 and tiled[-1][0] >= FEWEST_TERMS
         if a.node.dtype == b.node.dtype and (is_byte or (is_storage_only(a.node.dtype) and sums.dtype == np.float32)):
             return [a, b]
         return list(stage.factors) if sums.dtype.kind == "f" else None

@@ -42,7 +42,7 @@ class Panel:
         """At each step through the box, but along the axes whose loops are already open."""
         inside = {axis: bounds for axis, bounds in self._box.items() if axis not in beside}
         innermost_last = dict(sorted(inside.items(), key=lambda side: side[0] in tiles))
-        with self._phase.retiled(dict.fromkeys(inside) | tiles), self._phase.space.loops(innermost_last):
+        with self._phase.retiled({axis: tiles.get(axis) for axis in inside}), self._phase.space.loops(innermost_last):
             action()
 
     def _place(self) -> tuple[Address, tuple[Tile, ...]]:

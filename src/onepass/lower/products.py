@@ -34,7 +34,9 @@ class _Blocked(Member):
         self._blocking = phase.schedule.blocking
         self._computed_here = {stage.node for stage in phase.sweeps}
 
-    def _multiply(self, wide: Source, thin: Source, rows: Box, vector: Axis, terms: Box, leave: Callable[[Tile], None]):
+    def _multiply(
+        self, wide: Source, thin: Source, rows: Box, vector: Axis, terms: Box, leave: Callable[[Tile], None]
+    ) -> None:
         """The microkernel. It takes a tile of rows along their last axis."""
         writer, space, row = self.writer, self.space, list(rows)[-1]
         tiles = dict.fromkeys([*rows, *terms]) | {row: TileAxis(self._blocking.rows, 1)}

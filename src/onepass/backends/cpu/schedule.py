@@ -49,7 +49,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     paths = {stage: [sweep.axis for sweep in sweeps] for stage, sweeps in placed(phase.body)}
     tiles = {axis: TileAxis(axis.extent, 1) for axis in kernel.memory_order if axis in kernel.short}
     transposed, ordered = None, {axis for stage in paths for axis in stage.ordered} | rigid_axes(paths)
-    blocking, outermost, least, fixed = None, (), dict.fromkeys(phase.rows, 1), []
+    blocking, least, fixed = None, dict.fromkeys(phase.rows, 1), []
+    outermost: tuple[Axis, ...] = ()
     if phase is kernel.main and (multiplying := [stage for stage in paths if stage.is_product]):
         blocking = products.blocking(multiplying, processor)
         vector, outermost = products.orientation(kernel, paths, layouts, blocking.columns)

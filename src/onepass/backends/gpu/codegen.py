@@ -104,8 +104,8 @@ class _Printer:
             case ssa.Dot(result, left, right, sums, axis):
                 rows, columns = result.axes
                 first, second = (left, right) if rows in left.axes else (right, left)
-                operands = [self._matrix(first, (rows, axis)), self._matrix(second, (axis, columns)), name(sums)]
-                emit(f"{result} = tl.dot({', '.join(operands)}, 'ieee', out_dtype={triton_type(result.dtype)})")
+                matrices = [self._matrix(first, (rows, axis)), self._matrix(second, (axis, columns)), name(sums)]
+                emit(f"{result} = tl.dot({', '.join(matrices)}, 'ieee', out_dtype={triton_type(result.dtype)})")
             case ssa.ScanLanes(results, combiner, operands, axis):
                 fields = [self._tensor(operand, results[0].axes) for operand in operands]
                 self._name_results(results, lanes.scan(function, combiner, fields, results[0].axes.index(axis)))
