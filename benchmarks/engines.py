@@ -73,6 +73,8 @@ def torch_engine(backend):
 
         function = getattr(programs_torch, name)
         if backend:
+            # Without this a backend never sees masks or bincount. Inductor is faster without.
+            torch._dynamo.config.capture_dynamic_output_shape_ops = backend == "onepass"
             function = torch.compile(function, backend=backend)
         tensors = converted(args, lambda a: torch.from_numpy(a).to(device))
         return lambda: function(*tensors)
@@ -126,6 +128,6 @@ PEERS = {
     "inductor": torch_engine("inductor"),
     "sparse": with_sparse,
 }
-ENGINES = {**PEERS, "onepass": with_onepass}
+ENGINES = {**PEERS, "onepass": with_onepass, "onepass-torch": torch_engine("onepass")}
 PEERS_ON = {"cpu": "numpy,numexpr,numba,jax,torch,inductor,sparse", "cuda": "cupy,jax,torch,inductor,sparse"}
-OPENMP = {"numba", "torch", "inductor", "sparse"}
+OPENMP = {"numba", "torch", "inductor", "sparse", "onepass-torch"}

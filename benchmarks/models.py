@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+"""Time unmodified PyTorch models under `torch.compile`, beside eager mode and Inductor, and fail on a missed target.
+
+Each engine runs in a process of its own, with empty caches. Times are the least of several, in ms.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import inputs
+import numpy as np
+import torch
+from overheads import MB, resident
+from run import WARM_HEAP
+
+ENGINES = ("onepass", "eager", "inductor")
+VERTICES, EDGES, FEATURES, HEADS = 20_000, 320_000, 64, 4
+LAYERS = ("GCNConv", "GATConv", "GATv2Conv", "SAGEConv", "GINConv", "TransformerConv")
+ATTENTION = ("GATConv", "GATv2Conv", "TransformerConv")
+PRETRAINED = {
+    "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (8, 128)),
+    "distilbert/distilgpt2": ("AutoModelForCausalLM", (1, 128)),
+    "microsoft/resnet-50": ("AutoModelForImageClassification", (4, 3, 224, 224)),
+}
+LAYER_SPEED, ATTENTION_MEMORY, MODEL_SPEED, COMPILE_SPEED = 2, 3, 0.95, 3
+
+
+def graph_layer(name, features, heads):
+    from torch_geometric import nn
+
+    if name == "GINConv":
+        linear = [torch.nn.Linear(features, features) for _ in range(2)]
+        return nn.GINConv(torch.nn.Sequential(linear[0], torch.nn.ReLU(), linear[1]))
+    if name in ATTENTION:
+        return getattr(nn, name)(features, features // heads, heads=heads)
+    return getattr(nn, name)(features, features)
+
+
+def compiled(model, engine):
+    return model if engine == "eager" else torch.compile(model, backend=engine)
+
+
+def timed(call, calls):
+    """`mb` is the growth of the peak resident memory after compiling, from a heap and a pool with nothing to spare."""
+    start = time.perf_counter()
+    call()
+    first = time.perf_counter() - start
+    if buffers := sys.modules.get("onepass.runtime.buffers"):
+        buffers.pool().empty()
+    Path("/proc/self/clear_refs").write_text("5")
+    before, times = resident("VmRSS"), []
+    for _ in range(calls):
+        results, start = None, time.perf_counter()
+        results = call()
+        times.append(time.perf_counter() - start)
+    megabytes = (resident("VmHWM") - before) / MB
+    sample = [x.detach().flatten()[:: x.numel() // 999 + 1].tolist() for x in results]
+    return {"ms": 1e3 * min(times), "compile_s": first - min(times), "mb": megabytes, "sample": sample}
+
+
+def training_step(name, engine, calls):
+    draw = inputs.Draw(0, 1)
+    edges = torch.from_numpy(np.stack(draw.edges(VERTICES, EDGES)))
+    x, target = (torch.from_numpy(draw.normal(np.float32, VERTICES, FEATURES)) for _ in range(2))
+    layer = graph_layer(name, FEATURES, HEADS)
+    model, leaves = compiled(layer, engine), [x.requires_grad_(), *layer.parameters()]
+
+    def step():
+        out = model(x, edges)
+        return [out.detach(), *torch.autograd.grad(out, leaves, target, materialize_grads=True)]
+
+    return timed(step, calls)
+
+
+def inference(name, engine, calls):
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    kind, shape = PRETRAINED[name]
+    model = compiled(getattr(transformers, kind).from_pretrained(name).eval(), engine)
+    if len(shape) == 2:
+        mask = torch.arange(shape[1]) < torch.linspace(shape[1], shape[1] // 2, shape[0])[:, None]
+        given = {"input_ids": torch.randint(1000, 20_000, shape), "attention_mask": mask.long()}
+    else:
+        given = {"pixel_values": torch.randn(shape)}
+    with torch.no_grad():
+        return timed(lambda: [model(**given)[0]], calls)
+
+
+def in_subprocess(function, name, engine, calls, tunables=None):
+    """Peers are timed with a heap that keeps its pages, which is their best case."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {name: f"{folder}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "ONEPASS_CACHE_DIR")}
+        tunables = tunables or ("" if engine == "onepass" else WARM_HEAP)
+        env = os.environ | caches | {"OMP_PROC_BIND": "true", "GLIBC_TUNABLES": tunables}
+        command = [sys.executable, __file__, "--worker", json.dumps([function.__name__, name, engine, calls])]
+        output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, text=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def agree(runs):
+    """To a thousandth of each result's largest value. A gradient that is zero in theory is only rounding errors."""
+    pairs = [
+        tuple(map(np.array, pair)) for pair in zip(runs["onepass"]["sample"], runs["eager"]["sample"], strict=True)
+    ]
+    noise = 1e-5 * max(abs(want).max() for _, want in pairs)
+    return all(abs(got - want).max() <= 1e-3 * abs(want).max() + noise for got, want in pairs)
+
+
+def show(title, runs, key, need=None):
+    """Print a row. Gives the better peer's figure over ours, or 0 if our answer is wrong."""
+    figures = {engine: run[key] for engine, run in runs.items() if key != "compile_s" or engine != "eager"}
+    ratio = min(figure for engine, figure in figures.items() if engine != "onepass") / figures["onepass"]
+    verdict = "WRONG" if not agree(runs) else "" if need is None else "ok" if ratio >= need else "MISSED"
+    cells = "".join(f"{figures[engine]:10.1f}" if engine in figures else f"{'-':>10}" for engine in ENGINES)
+    print(f"{title:40}{key:>10}{cells}{ratio:7.2f}{need or '':>7}  {verdict}", flush=True)
+    return ratio * (verdict != "WRONG")
+
+
+def check_layers(names, engines, calls):
+    ratios = []
+    for name in names:
+        ratios.append(show(name, {x: in_subprocess(training_step, name, x, calls) for x in engines}, "ms"))
+        if name in ATTENTION:  # With a heap that gives large blocks back at once, memory in use is what is resident.
+            runs = {x: in_subprocess(training_step, name, x, 2, "glibc.malloc.mmap_threshold=65536") for x in engines}
+            yield show(name, runs, "mb", ATTENTION_MEMORY) >= ATTENTION_MEMORY
+    if ratios:
+        mean = statistics.geometric_mean(ratios) if all(ratios) else 0
+        print(f"{'geometric mean':80}{mean:7.2f}{LAYER_SPEED:7}  {'ok' if mean >= LAYER_SPEED else 'MISSED'}")
+        yield mean >= LAYER_SPEED
+
+
+def check_pretrained(names, engines, calls):
+    for name in names:
+        runs = {engine: in_subprocess(inference, name, engine, calls) for engine in engines}
+        yield show(name, runs, "ms", MODEL_SPEED) >= MODEL_SPEED
+        if "inductor" in runs:
+            yield show(name, runs, "compile_s", COMPILE_SPEED) >= COMPILE_SPEED
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"layers, pretrained, or any of: {', '.join([*LAYERS, *PRETRAINED])}")
+    parser.add_argument("--calls", type=int, default=15)
+    parser.add_argument("--no-inductor", action="store_true", help="for a quick look; it flatters the ratios")
+    parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        warnings.simplefilter("ignore")
+        torch.manual_seed(0)
+        print(json.dumps(globals()[options.worker[0]](*options.worker[1:])))
+        return 0
+    if unknown := set(options.names) - {"layers", "pretrained", *LAYERS, *PRETRAINED}:
+        parser.error(f"unknown: {', '.join(unknown)}")
+    engines, verdicts = ENGINES[:2] if options.no_inductor else ENGINES, []
+    print(f"{'':40}{'unit':>10}{''.join(f'{engine:>10}' for engine in ENGINES)}{'ratio':>7}{'need':>7}")
+    for group, members, check in (("layers", LAYERS, check_layers), ("pretrained", PRETRAINED, check_pretrained)):
+        names = [name for name in members if not options.names or {name, group} & set(options.names)]
+        verdicts += check(names, engines, options.calls)
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
