@@ -15,7 +15,7 @@ from onepass.report import explain
 sync_api = pytest.importorskip("playwright.sync_api")
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-MARKUP = """</style></code><img src=x onerror="document.title='run'"><b id=bold>&amp; {{ 7 * 7 }}"""
+MARKUP = """</style></pre><img src=x onerror="document.title='run'"><b id=bold>&amp; {{ 7 * 7 }}"""
 BOXES = "elements => elements.map(element => element.getBoundingClientRect().toJSON())"
 
 
@@ -61,7 +61,7 @@ def test_each_line_has_the_colour_of_its_step(show):
     for offset, colour in enumerate(colours, 1):
         assert colour in style(source_line(page, line_of(rank, offset)), "backgroundImage")
     assert style(source_line(page, line_of(rank, 0)), "backgroundImage") == "none"
-    assert source_line(page, line_of(rank, 1)).locator("code").text_content() == "    doubled = x * 2"
+    assert source_line(page, line_of(rank, 1)).locator("pre").text_content() == "    doubled = x * 2"
 
 
 def test_the_diagram_has_kernels_library_calls_and_arrays(show):
@@ -122,8 +122,15 @@ def test_markup_in_source_and_names_is_only_text(show, tmp_path, form):
     page = show(getattr(onepass.explain(function, {MARKUP: X}), form)())
     assert page.locator("img, #bold, script").count() == 0 and page.title() != "run"
     assert page.locator(".op-title").text_content() == MARKUP
-    assert page.locator(".op-line code").all_text_contents() == path.read_text("utf-8").split("\n")[:3]
+    assert page.locator(".op-line pre").all_text_contents() == path.read_text("utf-8").split("\n")[:3]
     assert "onerror" in page.locator(".op-array b").first.text_content()
+
+
+def test_a_long_function_is_shown_only_where_it_works(show, tmp_path):
+    path = tmp_path / "long.py"
+    path.write_text("def f(x):\n" + "    pass\n" * 50 + "    return x * 2\n")
+    page = show(onepass.explain(runpy.run_path(str(path))["f"], X).html())
+    assert page.locator(".op-number").all_inner_texts() == ["1", "2", "3", "4", "49", "50", "51", "52"]
 
 
 @pytest.mark.parametrize("function", [np.exp, eval("lambda x: x / x.sum()"), lambda x: x.T])

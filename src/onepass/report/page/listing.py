@@ -3,7 +3,7 @@
 import ast
 import linecache
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
@@ -17,6 +17,7 @@ from onepass.frontend import LibraryCall
 from onepass.ir.graph import SourceLine
 from onepass.report.report import Entry, Findings
 
+LONG_FUNCTION, NEARBY = 40, 3
 STRICT_ADVICE = "Give it more work in each call, or compile it all the same with jit(strict=True)."
 MOVE_ADVICE = "Move this out of the jitted function, or jit the parts on each side of it."
 
@@ -80,13 +81,18 @@ def _passages(file: str, marked: dict[int, Line]) -> list[list[Line]]:
     text = "".join(linecache.getlines(file))
     coloured = highlight(text, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n") if text else []
     spans = sorted(_spans(text), key=len)
-    innermost = (next((span for span in spans if number in span), ()) for number in marked)
-    lines = {number: Line(number) for span in innermost for number in span} | marked
+    lines = {number: Line(number) for line in marked for number in _context(line, spans)} | marked
     for number, line in lines.items():
         if 0 < number <= len(coloured):
             line.html = Markup(coloured[number - 1])  # Pygments has escaped it.
     runs = groupby(enumerate(sorted(lines)), lambda pair: pair[1] - pair[0])
     return [[lines[number] for _, number in run] for _, run in runs]
+
+
+def _context(line: int, spans: Sequence[range]) -> Sequence[int]:
+    """The first span that holds the line, or if that is long, the part of it that is near."""
+    span = next((span for span in spans if line in span), range(0))
+    return span if len(span) <= LONG_FUNCTION else [number for number in span if abs(number - line) <= NEARBY]
 
 
 def _spans(text: str) -> Iterator[range]:
