@@ -12,8 +12,8 @@ from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis
 from onepass.ir.products import sizes
 
-DEEP = 4096
-"""With more terms than this for each sum, they are shared out if the sums are few."""
+DEEP, DEEPER_THAN_WIDE = 4096, 16
+"""Chunks share out the terms if each sum has more than so many, and so many times the rows and the columns."""
 
 
 def can_span(stage: Stage, budget: Budget) -> bool:
@@ -26,7 +26,7 @@ def on_its_own(stage: Stage, budget: Budget) -> Stage:
     if not stage.is_product:
         return stage
     rows, depth, columns = sizes(stage.node)
-    spans = depth > max(DEEP, rows, columns) and can_span(stage, budget)
+    spans = depth > max(DEEP, DEEPER_THAN_WIDE * max(rows, columns)) and can_span(stage, budget)
     return stage if spans == stage.spans else replace(stage, spans=spans)
 
 

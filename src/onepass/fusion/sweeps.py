@@ -15,6 +15,8 @@ from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis
 from onepass.ir.nodes import Node
 
+SHORT_PRODUCT_ROWS = 32
+
 
 def kernel_for(nest: Nest, stored: Collection[Node], context: Context) -> Kernel:
     nest = _with_contiguous_axes_joined(nest, stored, context)
@@ -38,8 +40,12 @@ def _reads(nest: Nest) -> list[Element]:
 def _with_contiguous_axes_joined(nest: Nest, stored: Collection[Node], context: Context) -> Nest:
     accesses = _reads(nest) + [stage.destination for stage in nest.stages if stage.node in stored]
     indices = {*map(context.layouts.address, accesses), *(x for stage in nest.stages for x in stage.computed_indices())}
+    products = [stage for stage in nest.stages if stage.is_product and not stage.spans]
+    factors = {context.layouts.address(read) for stage in products for read in stage.reads}
     for outer, inner in itertools.combinations(nest.memory_order, 2):
-        if are_contiguous(outer, inner, nest.stages, indices):
+        # A product finds each row of a factor once for many terms, so short rows of windows can be taken as one.
+        are_rows = inner.extent <= SHORT_PRODUCT_ROWS and any({outer, inner} <= x for y in products for x in y.sides)
+        if are_contiguous(outer, inner, nest.stages, indices - factors if are_rows and indices - factors else indices):
             joined = context.new_axis(outer.extent * inner.extent)
             stages = changed(nest.stages, join(outer, inner, joined))
             order = dict.fromkeys(joined if axis in (outer, inner) else axis for axis in nest.order)
@@ -79,13 +85,21 @@ def _body(paths: Mapping[Stage, Sequence[Axis]]) -> Body:
 
 
 def _waves(paths: Mapping[Stage, Sequence[Axis]]) -> dict[Stage, int]:
-    """Each stage is in the earliest wave in which its operands are ready. Updates wait for the last."""
+    """Each stage is in the earliest wave in which its operands are ready.
+
+    Updates wait for the last, and a product for its first reader, so that its sums need not be kept.
+    """
     producers = {stage.node: stage for stage in paths}
     waves: dict[Stage, int] = {}
+    gaps: dict[Stage, list[tuple[Stage, bool]]] = defaultdict(list)
     for stage, around in paths.items():
         waves[stage] = 0
         for producer in (producers[read.node] for read in stage.reads if read.node in producers):
             same_step = bool(around) and paths[producer][:1] == around[:1] and around[0] in producer.kept
             waves[stage] = max(waves[stage], waves[producer] + (not same_step))
+            gaps[producer].append((stage, not same_step))
     last = max(waves.values(), default=0)
-    return {stage: last if stage.is_update else wave for stage, wave in waves.items()}
+    waves |= {stage: last for stage in waves if stage.is_update}
+    for product in reversed([stage for stage in paths if stage.is_product]):
+        waves[product] = min((waves[reader] - gap for reader, gap in gaps[product]), default=waves[product])
+    return waves

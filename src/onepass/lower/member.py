@@ -18,6 +18,14 @@ from onepass.lower.ssa import Tile, TileAxis
 from onepass.lower.writer import Writer
 
 
+class Stand(Protocol):
+    """Stands in for an array in memory."""
+
+    def load(self) -> Tile: ...
+
+    def store(self, value: Tile) -> None: ...
+
+
 class Host(Protocol):
     """The phase that is being written."""
 
@@ -27,6 +35,7 @@ class Host(Protocol):
     writer: Writer
     space: Space
     sweeps: dict[Stage, tuple[Sweep, ...]]
+    panels: dict[Element | Stage, Stand]
 
     def compute(self, element: Element, stage: Stage) -> Tile: ...
 
@@ -35,6 +44,8 @@ class Host(Protocol):
     def deliver(self, stage: Stage, value: Tile) -> None: ...
 
     def retiled(self, tiles: Mapping[Axis, TileAxis | None]) -> AbstractContextManager[None]: ...
+
+    def at(self, place: Mapping[Axis, Tile]) -> AbstractContextManager[None]: ...
 
 
 class Member:
@@ -50,6 +61,9 @@ class Member:
         self.works_in_blocks = False
 
     def start_chunk(self) -> None: ...
+
+    def prepare(self) -> None:
+        """In the same loop as `start`, but before all that the loop holds."""
 
     def start(self) -> None:
         """Before the innermost run of loops that it combines along, which may be empty."""

@@ -19,7 +19,7 @@ class Panel:
 
     def __init__(self, phase: Host, dtype: DType, box: Mapping[Axis, Bounds], lengths: Mapping[Axis, int]) -> None:
         """The last axis is contiguous. `lengths` bounds the sides of the box that are not whole axes."""
-        self._phase, self._box = phase, box
+        self._phase = phase
         writer, space, axes = phase.writer, phase.space, list(box)
         extents = [min(lengths.get(axis, axis.extent), axis.extent) for axis in axes]
         self._fastest = axes[-1]
@@ -38,18 +38,18 @@ class Panel:
         address, masks = self._place()
         self._phase.writer.add(ssa.Store(address, value, masks))
 
-    def visit(self, action: Callable[[], object], beside: Iterable[Axis], tiles: Mapping[Axis, TileAxis]) -> None:
-        """At each step through the box, but along the axes whose loops are already open."""
-        inside = {axis: bounds for axis, bounds in self._box.items() if axis not in beside}
-        innermost_last = dict(sorted(inside.items(), key=lambda side: side[0] in tiles))
-        with self._phase.retiled({axis: tiles.get(axis) for axis in inside}), self._phase.space.loops(innermost_last):
-            action()
-
     def _place(self) -> tuple[Address, tuple[Tile, ...]]:
         space = self._phase.space
         padded = space.tile_axes([self._fastest])
         address = space.address(self._array, self._index, self._base)
         return address, space.masks(axis for axis in address.axes if axis not in padded)
+
+
+def visit(phase: Host, box: Mapping[Axis, Bounds], tiles: Mapping[Axis, TileAxis], action: Callable[[], None]) -> None:
+    """Write loops through a box. Those that take tiles are innermost."""
+    nested = dict(sorted(box.items(), key=lambda side: side[0] in tiles))
+    with phase.retiled({axis: tiles.get(axis) for axis in box}), phase.space.loops(nested):
+        action()
 
 
 def transposing(phase: Host, vector: Axis, accesses: Iterable[Element], among: Iterable[Axis]) -> dict[Axis, TileAxis]:

@@ -19,8 +19,7 @@ from onepass.lower.crossings import Crossings
 from onepass.lower.dots import TileProduct
 from onepass.lower.elements import Elements
 from onepass.lower.launch import Launch
-from onepass.lower.member import Member
-from onepass.lower.panels import Panel
+from onepass.lower.member import Member, Stand
 from onepass.lower.prefetch import gathered_ahead
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
@@ -42,8 +41,8 @@ class PhaseWriter:
         self._scratch = plan_scratch(self.sweeps, schedule)
         self._writes = {x: kernel.writes[x.node] for x in self.sweeps if stores and x.node in kernel.writes}
         self._updates: list[ssa.Store] = []
-        self._panels: dict[Element | Stage, Panel] = {}
-        """What stands in for memory during a block of a sweep."""
+        self.panels: dict[Element | Stage, Stand] = {}
+        """What stands in for memory in the loops that are open: for an element that is read, or a stage that is stored."""
 
     def launch(self, members: Iterable[Member]) -> Launch:
         self._members = {member.stage: member for member in members}
@@ -70,6 +69,11 @@ class PhaseWriter:
         with self.space.retiled(tiles), self._elements.forgotten():
             yield
 
+    @contextmanager
+    def at(self, place: Mapping[Axis, Tile]) -> Iterator[None]:
+        with self.space.at(place), self._elements.forgotten():
+            yield
+
     def deliver(self, stage: Stage, value: Tile) -> None:
         """Hand a value to its users: in a register, through scratch space, or through memory."""
         space = self.space
@@ -77,8 +81,8 @@ class PhaseWriter:
         if stage.node in self._scratch:
             address = self._scratch_address(stage.node)
             self.writer.add(ssa.Store(address, value, self._ends(stage.node, address)))
-        if stage in self._panels:
-            self._panels[stage].store(value)
+        if stage in self.panels:
+            self.panels[stage].store(value)
         elif destination := self._writes.get(stage):
             address = space.address(destination.node, self.layouts.address(destination))
             if stage.is_update:
@@ -94,7 +98,10 @@ class PhaseWriter:
         return (functools.reduce(functools.partial(self.writer.apply, "bitwise_or"), conditions),) if conditions else ()
 
     def _write_body(self, body: Body, depth: int) -> None:
-        outer_updates, self._updates = self._updates, []
+        outer_updates, outer_panels, self._updates = self._updates, dict(self.panels), []
+        for stage, _ in placed(body):
+            if stage in self._members and self._members[stage].depth == depth:
+                self._members[stage].prepare()
         for item in body:
             members = [self._members[stage] for stage, _ in placed((item,)) if stage in self._members]
             starting = [member for member in members if member.depth == depth]
@@ -110,7 +117,7 @@ class PhaseWriter:
                 member.end()
         for store in self._updates:  # Only now has every stage of this step read the old values.
             self.writer.add(store)
-        self._updates = outer_updates
+        self._updates, self.panels = outer_updates, outer_panels
 
     def _write_sweep(self, sweep: Sweep, depth: int, members: Sequence[Member]) -> None:
         space, blocking = self.space, self.schedule.blocking
@@ -127,11 +134,9 @@ class PhaseWriter:
             for member in blocked:
                 member.start_block(block)
             crossings.start_block(block)
-            outer, self._panels = self._panels, self._panels | crossings.panels
             with space.loop(sweep.axis, block, self._streamed_row(sweep)):
                 self._write_body(sweep.body, depth + 1)
-            self._panels = outer
-            crossings.end_block()
+            crossings.end_block(block)
             for member in blocked:
                 member.end_block()
 
@@ -161,8 +166,8 @@ class PhaseWriter:
 
     def _read(self, element: Element) -> Tile:
         node = element.node
-        if element in self._panels:
-            return self._panels[element].load()
+        if element in self.panels:
+            return self.panels[element].load()
         if node not in self._computed:
             return self.load(element)
         if self._is_lost(node):

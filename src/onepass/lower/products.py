@@ -4,17 +4,18 @@ One factor is wide: it varies along the vector, and is packed so that each term 
 each of its elements is broadcast, so it is read where it lies unless it has to be computed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from onepass.fusion.element import Element
 from onepass.fusion.stage import Stage
-from onepass.ir.index import Axis, axes_in, volume
+from onepass.ir.index import Axis, Index, axes_in, volume
 from onepass.ir.products import accumulation
 from onepass.lower import ssa
 from onepass.lower.accumulate import identity
 from onepass.lower.member import Host, Member
-from onepass.lower.panels import Panel, transposing
+from onepass.lower.panels import Panel, transposing, visit
 from onepass.lower.partials import Partials, own_slab
 from onepass.lower.space import Bounds
 from onepass.lower.ssa import Tile, TileAxis
@@ -22,7 +23,9 @@ from onepass.lower.ssa import Tile, TileAxis
 Source: TypeAlias = Callable[[], Tile]
 """Gives a factor at the current step of the loops."""
 Box: TypeAlias = Mapping[Axis, Bounds]
+Place: TypeAlias = Mapping[Axis, Tile]
 
+FEWEST_TERMS = 16
 FAR_STRIDE = 512
 """In bytes. Terms that lie further apart than this crowd into a few sets of the cache."""
 
@@ -37,15 +40,29 @@ class _Blocked(Member):
     def _multiply(
         self, wide: Source, thin: Source, rows: Box, vector: Axis, terms: Box, leave: Callable[[Tile], None]
     ) -> None:
-        """The microkernel. It takes a tile of rows along their last axis."""
-        writer, space, row = self.writer, self.space, list(rows)[-1]
-        tiles = dict.fromkeys([*rows, *terms]) | {row: TileAxis(self._blocking.rows, 1)}
-        with self.phase.retiled(tiles), space.loops(rows):
-            sums = writer.declare(identity(writer, self.combiner)[0], space.tile_axes([row, vector]))
-            with space.loops(terms):
-                a, b = (wide(), thin()) if vector in self.stage.sides[0] else (thin(), wide())
-                writer.add(ssa.Assign(sums, writer.apply(accumulation(self.stage.node), a, b, writer.read(sums))))
-            leave(writer.read(sums))
+        """Tiles of rows along their last axis, and smaller tiles for those that are left."""
+        writer, space = self.writer, self.space
+        *outer, (row, (start, stop)) = rows.items()
+        with self.phase.retiled(dict.fromkeys([*rows, *terms])), space.loops(dict(outer)):
+            for count in (self._blocking.rows, 2, 1):
+                with writer.loop(start, end := space.end_of_whole(start, stop, count), count) as (first, _):
+                    places = [{row: writer.apply("add", first, writer.constant(step))} for step in range(count)]
+                    for place, sums in zip(places, self._tile(wide, thin, places, vector, terms), strict=True):
+                        with self.phase.at(place):
+                            leave(sums)
+                start = end
+
+    def _tile(self, wide: Source, thin: Source, rows: Sequence[Place], vector: Axis, terms: Box) -> list[Tile]:
+        """The microkernel. Its rows go one by one, so that only one broadcast element takes a register."""
+        writer, space, add_terms = self.writer, self.space, accumulation(self.stage.node)
+        totals = [writer.declare(identity(writer, self.combiner)[0], space.tile_axes([vector])) for _ in rows]
+        with space.loops(terms):
+            shared = wide()
+            for place, total in zip(rows, totals, strict=True):
+                with self.phase.at(place):
+                    factors = (shared, thin()) if vector in self.stage.sides[0] else (thin(), shared)
+                writer.add(ssa.Assign(total, writer.apply(add_terms, *factors, writer.read(total))))
+        return [writer.read(total) for total in totals]
 
     def _factors(self, vector: Axis) -> Sequence[Element]:
         """(wide, thin)"""
@@ -54,12 +71,24 @@ class _Blocked(Member):
     def _source(self, factor: Element) -> Source:
         return lambda: self.phase.compute(factor, self.stage)
 
-    def _packed(self, factor: Element, source: Source, box: Box, lengths: Mapping[Axis, int], vector: Axis) -> Source:
+    def _packed(self, factor: Element, source: Source, box: Box, lengths: Mapping[Axis, int], vector: Axis) -> Panel:
         """The box's axes have no open loop, but for the vector."""
-        box = {axis: box[axis] for axis in box if axis in axes_in(factor.position)}
+        axes, read = self._in_memory_order(factor, box), self.stage.plain_read(factor)
+        box = {axis: box[axis] for axis in axes}
         panel = Panel(self.phase, factor.node.dtype, {**box, vector: self.space.current(vector)}, lengths)
-        panel.visit(lambda: panel.store(source()), [vector], self._across(factor, box, vector))
-        return panel.load
+        if len(axes) > 1 and read in self.phase.kernel.reads and _are_one_run(axes, self.phase.layouts.address(read)):
+            zero, length = self.writer.constant(0), self.space.size(volume(axes), panel)
+            box = dict.fromkeys(axes, (zero, self.writer.constant(1))) | {axes[-1]: (zero, length)}
+        visit(self.phase, box, self._across(factor, box, vector), lambda: panel.store(source()))
+        return panel
+
+    def _in_memory_order(self, factor: Element, axes: Iterable[Axis]) -> list[Axis]:
+        addresses = [self.phase.layouts.address(read) for read in self.stage.reads_for(factor)]
+        own = (axis for axis in axes if axis in axes_in(factor.position))
+        return sorted(own, key=lambda axis: -max((abs(address.coefficient(axis)) for address in addresses), default=0))
+
+    def _is_local(self, factor: Element) -> bool:
+        return any(read.node in self._computed_here for read in self.stage.reads_for(factor))
 
     def _across(self, factor: Element, box: Box, vector: Axis) -> dict[Axis, TileAxis]:
         reads = [read for read in self.stage.reads_for(factor) if read.node not in self._computed_here]
@@ -68,10 +97,10 @@ class _Blocked(Member):
     def _thin(self, factor: Element, box: Box, lengths: Mapping[Axis, int]) -> Source:
         """The box's last axis is that of the microkernel's innermost loop."""
         box = {axis: box[axis] for axis in box if axis in axes_in(factor.position)}
-        read = self._plain(factor)
+        read = self.stage.plain_read(factor)
         if read and read.node not in self._computed_here:
             stride = abs(self.phase.layouts.address(read).coefficient(list(box)[-1])) * read.node.dtype.itemsize
-            if stride <= FAR_STRIDE or len(self.stage.along) > 1:
+            if 0 < stride <= FAR_STRIDE or (stride and len(self.stage.along) > 1):
                 return self._source(factor)
         vector = min(reversed(box), key=lambda axis: self._strides(factor, axis))
         tile = TileAxis(self._blocking.columns.lanes, self._blocking.columns.lanes)
@@ -79,13 +108,8 @@ class _Blocked(Member):
             panel = Panel(
                 self.phase, factor.node.dtype, dict(sorted(box.items(), key=lambda x: x[0] == vector)), lengths
             )
-        panel.visit(lambda: panel.store(self.phase.compute(factor, self.stage)), [], {vector: tile})
+        visit(self.phase, box, {vector: tile}, lambda: panel.store(self.phase.compute(factor, self.stage)))
         return panel.load
-
-    def _plain(self, factor: Element) -> Element | None:
-        """What it reads, if it is no more than a strided view."""
-        read = self.stage.plain_read(factor)
-        return read if read and self.phase.layouts.address(read).is_affine else None
 
     def _strides(self, factor: Element, axis: Axis) -> int:
         """How many of the arrays that it reads would be gathered by a vector along this axis."""
@@ -108,18 +132,31 @@ class Product(_Blocked):
         self._terms = sorted(self.stage.along, key=lambda axis: (axis.extent, axis.number))
         self.works_in_blocks = True
 
+    def prepare(self) -> None:
+        """Packing comes first if it can, so that other sweeps find the array already transposed."""
+        if not self._is_local(self._wide_factor):
+            panel = self._pack()
+            if read := self.stage.plain_read(self._wide_factor):
+                self.phase.panels[read] = panel
+
     def start(self) -> None:
-        factor, vector, read = self._wide_factor, self._vector, self._plain(self._wide_factor)
-        self._wide = self._source(factor)
-        if not read or read.node not in self._computed_here:  # Such a value is already packed.
-            self._wide = self._packed(
-                factor, self._wide, self._whole(self._terms), {vector: self.space.step(vector)}, vector
-            )
+        if self._is_local(self._wide_factor) and self.stage.plain_read(self._wide_factor):  # It is already packed.
+            self._wide = self._source(self._wide_factor)
+        elif self._is_local(self._wide_factor):
+            self._pack()
+
+    def _pack(self) -> Panel:
+        factor, vector = self._wide_factor, self._vector
+        lengths = {vector: self.space.step(vector)}
+        panel = self._packed(factor, self._source(factor), self._whole(self._terms), lengths, vector)
+        self._wide = panel.load
+        return panel
 
     def start_block(self, block: Bounds) -> None:
         writer, space, row, vector = self.writer, self.space, self.path[-1], self._vector
-        *outer, inner = self._terms
-        depth = 1 << max(self._blocking.depth // volume(outer), 16).bit_length() - 1
+        (*outer, inner), packed = self._terms, self._in_memory_order(self._wide_factor, self._terms)
+        between = volume(packed[packed.index(inner) + 1 :]) if inner in packed else 1
+        depth = 1 << max(self._blocking.depth // between, FEWEST_TERMS).bit_length() - 1
         lengths = {row: self._blocking.length, vector: space.step(vector), inner: depth}
         self._sums = sums = Panel(
             self.phase, self.stage.node.dtype, {row: block, vector: space.current(vector)}, lengths
@@ -164,19 +201,24 @@ class SpanningProduct(_Blocked):
 
         tiles = dict.fromkeys([term, *columns]) | {vector: self._blocking.columns}
         with self.phase.retiled(tiles), space.loops(columns):
-            self._multiply(self._packed(wide_factor, wide, terms, lengths, vector), thin, rows, vector, terms, leave)
+            self._multiply(
+                self._packed(wide_factor, wide, terms, lengths, vector).load, thin, rows, vector, terms, leave
+            )
 
     def _across(self, factor: Element, box: Box, vector: Axis) -> dict[Axis, TileAxis]:
         if vector is self._vector and self._is_local(factor):  # It has settled with its terms side by side.
             return {self.path[-1]: TileAxis(self._blocking.across, 1)}
         return super()._across(factor, box, vector)
 
-    def _is_local(self, factor: Element) -> bool:
-        return any(read.node in self._computed_here for read in self.stage.reads_for(factor))
-
     def _settled(self, factor: Element, box: Box) -> Source | None:
         """A factor that comes from this kernel's own values must be computed in the kernel's own tiles."""
         if not self._is_local(factor):
             return None
         term = self.path[-1]
-        return self._packed(factor, self._source(factor), box, {term: self.space.step(term)}, term)
+        return self._packed(factor, self._source(factor), box, {term: self.space.step(term)}, term).load
+
+
+def _are_one_run(axes: Sequence[Axis], address: Index) -> bool:
+    """Then the last axis, run on past its end, covers them all: as a filter's few taps and its many channels."""
+    pairs = itertools.pairwise(axes)
+    return address.is_affine and all(address.coefficient(a) == address.coefficient(b) * b.extent for a, b in pairs)

@@ -104,6 +104,19 @@ class Space:
         yield
         self.tile_axis, self._index = outer
 
+    @contextmanager
+    def at(self, place: Mapping[Axis, Tile]) -> Iterator[None]:
+        """One step of loops that are unrolled."""
+        outer, self._index = self._index, {**self._index, **place}
+        yield
+        self._index = outer
+
+    def end_of_whole(self, start: Tile, stop: Tile, step: int) -> Tile:
+        """Where the last step that fits ends."""
+        writer, length = self._writer, self._writer.constant(step)
+        steps = writer.apply(COUNT_DIVIDE, writer.apply("subtract", stop, start), length)
+        return writer.apply("add", start, writer.apply("multiply", steps, length))
+
     def step(self, axis: Axis) -> int:
         return self.tiles[self.tile_axis[axis]].size if axis in self.tile_axis else 1
 

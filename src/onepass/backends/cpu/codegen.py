@@ -188,19 +188,19 @@ class _Printer:
             self._aligned_loop(loop, axis, start, stop, tiles.get(loop.lead))
             return
         if loop.step > narrow:
-            end_of_whole = stop - (stop - start).view(np.uint64).apply("remainder", loop.step).view(INDEX)
+            end_of_whole = stop - ((stop - start) & (loop.step - 1))
             self._steps(loop, start, end_of_whole, loop.step)
             start = end_of_whole
         self._narrow_steps(loop, axis, start, stop)
 
     def _aligned_loop(self, loop: ssa.Loop, axis: int, start: Value, stop: Value, lead: Value) -> None:
-        """Narrow steps, whole tiles, and narrow steps again. Going round twice spares a second copy of the code."""
+        """Whole tiles, and then narrow steps at either end. Going round twice spares a second copy of the code."""
         middle = (start + lead).apply("minimum", stop)
         end = stop - ((stop - middle) & (loop.step - 1))
-        with self._function.count(start.like(0), start.like(2)) as turn:
+        self._steps(loop, middle, end, loop.step)
+        with self._function.count(lead.equal(0).astype(INDEX), start.like(2)) as turn:
             is_first = turn.equal(0)
             self._narrow_steps(loop, axis, is_first.select(start, end), is_first.select(middle, stop))
-            self._steps(loop, middle, is_first.select(end, middle), loop.step)
 
     def _narrow_steps(self, loop: ssa.Loop, axis: int, start: Value, stop: Value) -> None:
         narrow = self._tiles.sizes[axis] = self._tiles.axes[axis].lanes
@@ -228,7 +228,7 @@ class _Printer:
         with function.when(function.any(wanted)):
             self.block(overlay.body)
             for place, result in zip(places, results, strict=True):
-                is_inside = tiles.get(condition, place, lanes)
-                result.set(is_inside.select(tiles.get(overlay.part, place, lanes), result.get()))
+                part = tiles.get(overlay.part, place, lanes)
+                result.set(tiles.get(condition, place, lanes).select(part, result.get()) if condition.axes else part)
         for place, result in zip(places, results, strict=True):
             tiles.set(overlay.result, place, result.get())

@@ -13,7 +13,7 @@ from onepass.ir.index import Axis, axes_in, volume
 from onepass.lower.schedule import Blocking, contiguous_across
 from onepass.lower.ssa import TileAxis
 
-ROWS, BLOCK, DEPTH, ACROSS = 6, 48, 256, 8
+MOST_ROWS, BLOCK, DEPTH, ACROSS = 8, 48, 256, 8
 MOST_LANES = 128
 COPY, TRANSPOSE, GATHER = 3, 12, 80
 """What it takes to move a vector, in multiply-adds."""
@@ -37,14 +37,23 @@ def library(processor: Processor) -> Library | None:
     return Library("BLAS", speedup=1.5, terms_per_byte=2, terms_per_call=1e5)
 
 
-def blocking(products: Sequence[Stage], processor: Processor) -> Blocking:
+def blocking(products: Sequence[Stage], vector: Axis, processor: Processor) -> Blocking:
+    """The sums take at most three quarters of the registers."""
     lanes = processor.vector_bytes // max(product.node.dtype.itemsize for product in products)
-    columns = TileAxis(min(lanes * processor.vector_registers // 8, MOST_LANES), lanes)
-    return Blocking(columns, ROWS, BLOCK, DEPTH, min(ACROSS, lanes))
+    vectors = min(processor.vector_registers // 8, 1 << ((vector.extent - 1) // lanes).bit_length())
+    columns = TileAxis(min(vectors * lanes, MOST_LANES), lanes)
+    return Blocking(
+        columns, min(processor.vector_registers * 3 // 4 // vectors, MOST_ROWS), BLOCK, DEPTH, min(ACROSS, lanes)
+    )
 
 
-def orientation(kernel: Kernel, paths: Paths, layouts: Layouts, tile: TileAxis) -> Orientation:
-    return min(_orientations(kernel, paths), key=lambda choice: _cost(choice.vector, kernel, layouts, tile))
+def orientation(kernel: Kernel, paths: Paths, layouts: Layouts, processor: Processor) -> Orientation:
+    products = [stage for stage in paths if stage.is_product]
+
+    def cost(choice: Orientation) -> float:
+        return _cost(choice.vector, kernel, layouts, blocking(products, choice.vector, processor).columns)
+
+    return min(_orientations(kernel, paths), key=cost)
 
 
 def least_rows(kernel: Kernel, vector: Axis, tile: TileAxis) -> dict[Axis, int]:
@@ -87,11 +96,12 @@ def _cost(vector: Axis, kernel: Kernel, layouts: Layouts, tile: TileAxis) -> flo
         address = layouts.address(element)
         if address.coefficient(vector) == 1 or vector not in address.axes:
             return COPY * volume(address.axes)
-        is_transposed = any(axis.extent >= ACROSS for axis in contiguous_across(vector, address))
+        is_transposed = bool(contiguous_across(vector, address)) and volume(address.axes - {vector}) >= ACROSS
         return (TRANSPOSE if is_transposed else GATHER) * volume(address.axes)
 
     whole, rest = divmod(vector.extent, tile.size)
     lanes = whole * tile.size + -(-rest // tile.lanes) * tile.lanes * NARROW_TILE
+    lanes *= NARROW_TILE if whole and tile.size == tile.lanes else 1
     total = 0.0
     for stage in kernel.main.stages:
         total += 2 * stage.work * lanes / vector.extent

@@ -52,8 +52,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     blocking, least, fixed = None, dict.fromkeys(phase.rows, 1), []
     outermost: tuple[Axis, ...] = ()
     if phase is kernel.main and (multiplying := [stage for stage in paths if stage.is_product]):
-        blocking = products.blocking(multiplying, processor)
-        vector, outermost = products.orientation(kernel, paths, layouts, blocking.columns)
+        vector, outermost = products.orientation(kernel, paths, layouts, processor)
+        blocking = products.blocking(multiplying, vector, processor)
         tiles[vector], least, fixed = blocking.columns, products.least_rows(kernel, vector, blocking.columns), [vector]
     for axis in _vector_axes(kernel, paths, fixed):
         stages = [stage for stage, path in paths.items() if axis in path]

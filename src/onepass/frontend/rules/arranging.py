@@ -82,6 +82,12 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> L
             source = _part(value, dimension, _source_of_border(mode, x.shape[dimension], width, side))
         return [values.broadcast(source, _resized(value.shape, dimension, width))]
 
+    if mode == "constant" and x.size and not np.ndim(fill):
+        shape = tuple((widths.sum(axis=1) + x.shape).tolist())
+        region = [range(before, before + extent) for before, extent in zip(widths[:, 0].tolist(), x.shape, strict=True)]
+        around = values.broadcast(assigned(fills[0][0], x.dtype), shape)
+        value = values.each(lambda base, part: build.splice(base, region, part), around, value)
+        return fresh(value, layouts.of_copy(x.window, "A", x.itemsize))
     for dimension in range(x.ndim):
         value = joined([*border(dimension, 0), value, *border(dimension, 1)], dimension, x.dtype)
     return fresh(value, layouts.of_copy(x.window, "A", x.itemsize))
