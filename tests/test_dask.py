@@ -146,6 +146,14 @@ def test_unknown_lengths_of_rows_and_of_other_dimensions():
     assert onepass.jit(len)(rows) == (X[:, 0] > 0).sum()
 
 
+def test_blocks_of_many_lengths_share_plans_or_are_left_to_dask():
+    v, function = chunked(rng.normal(size=20_000), 400), lambda v: (np.cos(v) * v).sum()
+    before = onepass.cache_info().plans
+    agrees(function, v[v > 0])
+    agrees(function, v[:820].rechunk((tuple(range(1, 41)),)))
+    assert onepass.cache_info().plans <= before + 4
+
+
 def test_a_kernel_is_one_task_for_each_block_and_joins_the_tasks_that_make_them():
     x, y = (da.full((60, 8), value, chunks=(10, 8)) for value in (0.5, 1.5))
     assert len(tasks_of(onepass.jit(lambda x, y: softmax(x * y, y))(x, y))) == 6

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import dask
 import dask.array as da
@@ -27,11 +28,10 @@ def client(tmp_path_factory):
 
 def die_once(block, marker):
     """Kills the worker that first gets here."""
-    try:
+    with suppress(FileExistsError):
         marker.touch(exist_ok=False)
-    except FileExistsError:
-        return block
-    os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return block
 
 
 def compiles():

@@ -100,8 +100,8 @@ def cuts_for(node: Node, cuts: Mapping[Node, Cuts]) -> Cuts:
                 raise Misfit("its indices may point into any block")
             return common_cuts(indices, build.common_shape(indices), cuts) + cuts[source][len(indices) :]
         case Scatter(combiner, dimension):
-            bins, indices, values = build.scatter_parts(node)
-            given = common_cuts([*values, *indices], values[0].shape, cuts)
+            bins, places, values = build.scatter_parts(node)
+            given = common_cuts([*values, *places], values[0].shape, cuts)
             is_split = any(given[:dimension] + given[dimension + 1 :]) or any(any(cuts[x]) for x in bins)
             if is_split or combiner.law is not Law.COMMUTATIVE or node.nbytes > MOST_SHARED_BYTES:
                 raise Misfit("its indices may point into any block")

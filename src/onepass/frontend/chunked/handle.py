@@ -32,7 +32,6 @@ class Observer(Protocol):
 class Handle(da.Array):  # type: ignore[misc]
     """When its call ends, it turns into an ordinary Dask array, wherever the function has put it."""
 
-    __slots__ = ()
     call: Call
     traced: Lazy
     previewed: tuple[list[Any], Any] | None = None
@@ -100,7 +99,7 @@ class Call:
             if not isinstance(value, da.Array):
                 return value
             if not can_trace(value):
-                raise Misfit("kernels cannot read the blocks of an operand")
+                raise Misfit("an operand's blocks do not suit kernels")
             return strangers.setdefault(id(value), trace.enter(value))
 
         def operation() -> Any:

@@ -107,7 +107,7 @@ def tree(label: str, source: Layer, axes: Sequence[int], combiners: Sequence[Com
     groups: dict[Shape, list[Any]] = {}
     for block in np.ndindex(*source.blocks):
         groups.setdefault(tuple([block[axis] for axis in kept]), []).append((source.name, *block))
-    graph, numbers = {}, itertools.count()
+    graph, numbers = dict[Any, Any](), itertools.count()
     for block, keys in groups.items():
         while len(keys) > fan_in:
             batches = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]

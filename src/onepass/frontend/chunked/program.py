@@ -9,7 +9,7 @@ import io
 import pickle
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,27 @@ import numpy as np
 from onepass.ir import build, combiners
 from onepass.ir.graph import ancestry
 from onepass.ir.index import Index, Position, every_position, row_major_strides
-from onepass.ir.nodes import Combiner, DType, Filter, Input, Iota, Kind, Law, Node, Reduce, Scatter, Shape, Splice, View
+from onepass.ir.nodes import (
+    Combiner,
+    DType,
+    Filter,
+    Input,
+    Iota,
+    Kind,
+    Law,
+    Map,
+    Node,
+    Reduce,
+    Scatter,
+    Shape,
+    Splice,
+    View,
+)
 from onepass.ir.operators import OPERATORS, Operator, cast_to
 
 _INT64 = np.dtype(np.int64)
+PRESENT = replace(cast_to(np.dtype(bool)), name="present")
+"""Of a column of unknown length: true for each row that its block has, and false for any that a task pads it with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +87,11 @@ def places(program: Program, geometry: Sequence[int]) -> Iterator[Place | None]:
 def instantiate(
     program: Program, geometry: Sequence[Place | None], strides: Sequence[Sequence[int]] = ()
 ) -> tuple[list[Any], list[Node], list[Node]]:
-    """One block's node for each step, its inputs and its results. An iota starts from an input of its own."""
+    """One block's node for each step, its inputs and its results. An iota starts from an input of its own.
+
+    The last input is the block's length, if a step needs that.
+    """
+    length = build.array(_INT64, (), ())
     nodes: list[Any] = []
     inputs: list[Node] = []
     for step, place in zip(program.steps, geometry, strict=True):
@@ -81,8 +102,11 @@ def instantiate(
         elif place and isinstance(step.kind, Iota):
             inputs.append(build.array(_INT64, (), ()))
             nodes.append(build.apply(OPERATORS["add"], build.iota(*place.shape), inputs[-1]))
+        elif place and step.kind == Map(PRESENT):
+            nodes.append(build.apply(OPERATORS["less"], build.iota(*place.shape), length))
         else:
             nodes.append(place and _node(step, place, [nodes[number] for number in step.inputs]))
+    inputs += [length] if any(step.kind == Map(PRESENT) for step in program.steps) else []
     outputs = [output for parcel in program.parcels for output in parcel]
     return nodes, inputs, [x for output in outputs for x in _results(output, [nodes[n] for n in output.inputs])]
 
@@ -141,7 +165,11 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         match value:
             case Operator():
-                return (_operator, (value.name,)) if value.name in OPERATORS else (cast_to, (value.result,))
+                return (
+                    (_operator, (value.name,))
+                    if value is PRESENT or value.name in OPERATORS
+                    else (cast_to, (value.result,))
+                )
             case Index():
                 return _index, (value.ordered_terms(), value.offset)
             case Combiner():
@@ -155,7 +183,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _operator(name: str) -> Operator:
-    return OPERATORS[name]
+    return PRESENT if name == PRESENT.name else OPERATORS[name]
 
 
 def _index(terms: Sequence[Any], offset: int) -> Index:

@@ -88,8 +88,9 @@ class _Recorder:
             origin = origins[result] = known.get(node) or Origin("filter", self.trace.definition)
             self._made(array, origin)
         sources = [old for step, old, _ in steps if isinstance(step.kind, Input | Iota)]
-        keys = tuple(self.named(swept.reads[x], "an array").name if x in swept.reads else "" for x in sources)
-        names = tuple(self._arrays[key].name if key else "the block's position" for key in keys)
+        arrays = [swept.reads.get(x) if x else None for x in sources] + [None] * (len(inputs) - len(sources))
+        keys = tuple("" if array is None else self.named(array, "an array").name for array in arrays)
+        names = tuple(self._arrays[key].name if key else "the block's bounds" for key in keys)
         graph = replace(graph_of(results, inputs=inputs), origins=origins)
         outputs = tuple(array.name for array, _ in swept.results)
         self._steps.append(Evaluation(graph, names, False, keys, outputs, tasks=_tasks(swept)))

@@ -24,6 +24,7 @@ from onepass.ir.nodes import Combiner, DType, Filter, Input, Iota, Reduce, Scatt
 from onepass.runtime import buffers, program
 from onepass.runtime.device import Run
 
+_MOST_PADDED_BYTES = 4 << 20
 _decoded = lru_cache(1024)(unpacked)
 _compiling = threading.Lock()
 
@@ -50,12 +51,9 @@ class Sweep:
                 if length is None and UNKNOWN in place.shape and block.ndim == step.rank:
                     length = block.shape[place.shape.index(UNKNOWN)]
                 arrays.append(_cropped(block, _known(place.shape, length), around))
-        if length == 0:
-            return _parcelled(sweep, _of_nothing(sweep, geometry))
-        strides = tuple([tuple([stride // x.itemsize for stride in x.strides]) for x in arrays])
-        with _compiling:
-            run = _prepared(self.code, geometry, strides, length)
-        return _parcelled(sweep, iter(run(*arrays)))
+        if length is None:
+            return _parcelled(sweep, iter(_run(self.code, geometry, arrays)))
+        return _parcelled(sweep, _run_padded(self.code, geometry, arrays, length))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,15 +97,52 @@ def _sources(code: bytes, geometry: bytes) -> tuple[Program, list[tuple[Step, Pl
     return sweep, [(step, place) for step, place in steps if isinstance(step.kind, Input | Iota)]
 
 
+def _run(code: bytes, geometry: bytes, arrays: Sequence[NDArray[Any]], capacity: int | None = None) -> Sequence[Any]:
+    strides = tuple([tuple([stride // x.itemsize for stride in x.strides]) for x in arrays])
+    with _compiling:
+        run = _prepared(code, geometry, strides, capacity)
+    return run(*arrays)
+
+
+def _run_padded(code: bytes, geometry: bytes, arrays: Sequence[NDArray[Any]], length: int) -> Iterator[Any]:
+    """Blocks of unknown length all differ, and a plan for each would take longer than a small one's work.
+
+    Such an array is traced as a filtered one, so rows that are not `PRESENT` take no part in any total.
+    """
+    step = max(1 << length.bit_length() >> 2, 16)
+    is_large = length and sum(x.nbytes for x in arrays) > _MOST_PADDED_BYTES
+    capacity = length if is_large else (length // step + 1) * step
+    inputs, results = _nominal_shapes(code, geometry)
+    padded = [_padded(x, _known(shape, capacity)) for x, shape in zip(arrays, inputs, strict=False)]
+    outputs = _run(code, geometry, [*padded, *[np.array(length, np.int64)] * len(inputs[len(arrays) :])], capacity)
+    for output, shape in zip(outputs, results, strict=True):
+        yield output[tuple(map(slice, _known(shape, length)))] if UNKNOWN in shape else output
+
+
+def _padded(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
+    if array.shape == shape:
+        return array
+    padded = np.zeros(shape, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
 @lru_cache(1024)
-def _prepared(code: bytes, geometry: bytes, strides: Sequence[Shape], length: int | None) -> Run:
+def _nominal_shapes(code: bytes, geometry: bytes) -> tuple[list[Shape], list[Shape]]:
+    """Of the inputs and the results. A filter's is not known."""
+    _, inputs, results = instantiate(_decoded(code), list(places(_decoded(code), _decoded(geometry))))
+    return [x.shape for x in inputs], [() if isinstance(x.kind, Filter) else x.shape for x in results]
+
+
+@lru_cache(1024)
+def _prepared(code: bytes, geometry: bytes, strides: Sequence[Shape], capacity: int | None) -> Run:
     """For one thread, since Dask has a task on every core already."""
     _respect_memory_limit()
     sweep: Program = _decoded(code)
-    nodes, inputs, results = instantiate(sweep, list(places(sweep, _known(_decoded(geometry), length))), strides)
+    nodes, inputs, results = instantiate(sweep, list(places(sweep, _known(_decoded(geometry), capacity))), strides)
     with options.settings(threads=1, backend=sweep.backend, max_buffers=sweep.max_buffers):
         run = program.prepare(graph_of(results, inputs=inputs)).run
-    outputs = [x for parcel in sweep.parcels for x in parcel for _ in _identities(x)]
+    outputs = [x for parcel in sweep.parcels for x in parcel for _ in _fields(x)]
     rows = {n: nodes[x.inputs[0]].shape[1:] for n, x in enumerate(outputs) if isinstance(x.kind, Filter)}
     if not any(rows.values()):
         return run
@@ -146,27 +181,15 @@ def _cropped(block: NDArray[Any], shape: Shape, margins: Sequence[int]) -> NDArr
     return block[tuple([slice(before, before + extent) for before, extent, _ in spans])]
 
 
-def _identities(output: Output) -> Sequence[Any]:
-    """One for each of its results."""
-    return output.kind.combiner.identity if isinstance(output.kind, Reduce | Scatter) else [None]
-
-
-def _of_nothing(sweep: Program, geometry: bytes) -> Iterator[NDArray[Any]]:
-    """The results of an empty block, which no kernel can take."""
-    nodes, _, results = instantiate(sweep, list(places(sweep, _decoded(geometry))))
-    fields = [(x, identity) for x in itertools.chain(*sweep.parcels) for identity in _identities(x)]
-    for (output, identity), result in zip(fields, results, strict=True):
-        like = nodes[output.inputs[0]] if isinstance(output.kind, Filter) else result
-        yield np.full(
-            _known(like.shape, 0), np.frombuffer(identity.kind.bits, like.dtype)[0] if identity else 0, like.dtype
-        )
+def _fields(output: Output) -> range:
+    return range(len(output.kind.combiner.identity) if isinstance(output.kind, Reduce | Scatter) else 1)
 
 
 def _parcelled(sweep: Program, results: Iterator[NDArray[Any]]) -> Any:
     parcels: list[Any] = []
     for parcel in sweep.parcels:
         if isinstance(parcel[0].kind, Reduce | Scatter):
-            parcels.append(tuple([next(results) for output in parcel for _ in _identities(output)]))
+            parcels.append(tuple([next(results) for output in parcel for _ in _fields(output)]))
         else:
             parcels.append(array if (array := next(results)).ndim else array[()])
     return tuple(parcels) if parcels[1:] else parcels[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -15,10 +16,11 @@ import numpy as np
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.arrays.selection import selected
 from onepass.frontend.chunked.chunking import Misfit
+from onepass.frontend.chunked.program import PRESENT
 from onepass.frontend.chunked.sweeps import Goal
 from onepass.frontend.chunked.translation import Translation, filter_goal
 from onepass.frontend.chunked.values import Values
-from onepass.frontend.rules.terms import BOOL, apply
+from onepass.frontend.rules.terms import apply
 from onepass.frontend.tracing.memory import ARRAY_TYPES, Memory
 from onepass.frontend.tracing.storage import pending_values
 from onepass.frontend.tracing.trace import Trace, active
@@ -27,10 +29,13 @@ from onepass.frontend.tracing.windows import Reshaping, Slicing, c_order, dense
 from onepass.ir import build
 from onepass.ir.graph import SourceLine, ancestry, graph_of
 from onepass.ir.index import ZERO, every_position
-from onepass.ir.nodes import Input, Node
+from onepass.ir.nodes import Input, Map, Node
 from onepass.runtime import program
 
 NEEDS_VALUES = "it is not compiled, or needs the values of its operands"
+_FEW_SHAPES = 32
+_BYTES_PER_PLAN = 1 << 20
+"""Each shape of block needs a plan, which so much work repays."""
 
 
 def can_trace(array: Any) -> bool:
@@ -38,7 +43,8 @@ def can_trace(array: Any) -> bool:
     if type(array._meta) not in ARRAY_TYPES or not is_compiled(array.dtype) or array.dtype.kind == "c":
         return False
     if not np.isnan(array.size):
-        return bool(array.size)
+        shapes = math.prod(len(set(sizes)) for sizes in array.chunks)
+        return bool(array.size) and (shapes <= _FEW_SHAPES or array.nbytes > shapes * _BYTES_PER_PLAN)
     return bool(np.isnan(array.chunks[0]).all()) and all(len(x) == 1 and x[0] > 0 for x in array.chunks[1:])
 
 
@@ -54,7 +60,6 @@ class ChunkedTrace(Trace):
         self.translation = Translation(self.values, label)
         self.preview = Translation(self.values, label)
         """For whoever only asks about an array. What it stores does not end a sweep of the other."""
-        self._unfiltered: set[Node] = set()
         self._guards: list[Node] = []
 
     def enter(self, array: Any) -> Lazy:
@@ -64,9 +69,7 @@ class ChunkedTrace(Trace):
             return _holding(node, is_scalar=not node.shape)
         # It reads the array, so that a task that only counts still has a block to take its length from.
         column = build.view(node, node.shape[:1], (*every_position(node.shape[:1]), *[ZERO] * (array.ndim - 1)))
-        mask = self.values.admit(apply("bitwise_or", build.cast(column, BOOL), build.literal(True, BOOL)))
-        self._unfiltered.add(mask)
-        return selected(_holding(node), _holding(mask))
+        return selected(_holding(node), _holding(build.apply(PRESENT, column)))
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -153,7 +156,7 @@ class ChunkedTrace(Trace):
         if not x.selection:
             return Goal(None, (self._value(x),))
         rows, mask = map(self._value, x.selection)
-        return Goal(None, (rows,)) if mask in self._unfiltered else filter_goal(self.values, rows, mask)
+        return Goal(None, (rows,)) if mask.kind == Map(PRESENT) else filter_goal(self.values, rows, mask)
 
     def _value(self, x: Lazy) -> Node:
         """As `read` gives it, which would count it as NumPy's traffic."""
