@@ -171,6 +171,7 @@ def _unfinished(producer: Stage, consumer: Stage, context: Context) -> Refusal:
 def _out_of_step(producer: Stage, consumer: Stage, context: Context) -> Refusal:
     addresses = (context.layouts.address(read) for read in consumer.reads if read.node is producer.node)
     if producer.combiner or not all(address.is_affine for address in addresses):
-        return context.refuse(consumer.node, NEEDS_THE_WHOLE, producer.node, advice=advice.WHOLE)
+        change = advice.WHOLE if producer.combiner else advice.REUSED
+        return context.refuse(consumer.node, NEEDS_THE_WHOLE, producer.node, advice=change)
     reason = "this reads the {} at other positions, and it is too costly to repeat"
     return context.refuse(consumer.node, reason, producer.node, advice=advice.SHIFTED)
