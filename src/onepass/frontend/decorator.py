@@ -132,7 +132,7 @@ class Jitted(Wrapper):
         """A decorated function has taken its original's name, and is pickled by that as functions are."""
         name = getattr(self, "__qualname__", "")
         if _find(self.__module__, name) is not self:
-            return Jitted, (self.function, self.strict)
+            return type(self), (self.function, self.strict)
         if self.__module__ != "__main__" or type(self.function) is not FunctionType:
             return name
         return _restore, (self.original, self.strict)  # cloudpickle sends a script's functions by value.

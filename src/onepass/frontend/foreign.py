@@ -23,6 +23,15 @@ def cuda_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     return filter(_is_on_cuda, searched(args, kwargs))
 
 
+def involves_pytorch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether there is a tensor or a module among the arguments."""
+    torch: Any = sys.modules.get("torch")
+    if not hasattr(torch, "nn"):
+        return False
+    kinds = torch.Tensor, torch.nn.Module
+    return any(issubclass(type(value), kinds) for value in searched(args, kwargs))
+
+
 def searched(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
     """The arguments, and the first items of their tuples, lists and dicts."""
     pending = [*args, *kwargs.values()]
@@ -127,10 +136,3 @@ def on_stream_of_pytorch(cupy: Any, torch: Any, device: Any) -> Iterator[None]:
 def _allocate(memory: Any, torch: Any, device: Any, size: int) -> Any:
     owner = torch.empty(size, dtype=torch.uint8, device=device)
     return memory.MemoryPointer(memory.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0)
-
-
-def involves_pytorch(*values: Any) -> bool:
-    """Whether there is a tensor or a module among these, or in their tuples, lists and dicts."""
-    if not (torch := sys.modules.get("torch")):
-        return False
-    return any(isinstance(x, torch.Tensor | torch.nn.Module) for x in torch.utils._pytree.tree_leaves(values))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from onepass.frontend import purity
+from onepass.frontend import foreign, purity
 from onepass.frontend.arrays import dispatch
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.boundary import reflection
@@ -35,7 +36,16 @@ def vertex_program(function: Function | None = None, /, *, strict: bool = False)
         return functools.partial(vertex_program, strict=strict)
     if not callable(function):
         raise TypeError(f"vertex_program needs a function, not {type(function).__name__}")
-    return Jitted(functools.update_wrapper(functools.partial(_expand, function), function, updated=()), strict)
+    return VertexProgram(functools.update_wrapper(functools.partial(_expand, function), function, updated=()), strict)
+
+
+class VertexProgram(Jitted):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch" in sys.modules and foreign.involves_pytorch(args, kwargs):
+            from onepass.pytorch.vertex_programs import on_tensors
+
+            return on_tensors(self, args, kwargs)
+        return super().__call__(*args, **kwargs)
 
 
 def _made_in_trace(_: Any, function: Function | None = None, /, *, strict: bool = False) -> Function:

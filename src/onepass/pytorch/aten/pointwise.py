@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from torch import fx
 
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import BOOL, Term, apply, check_none, term, where, widened
 from onepass.ir.nodes import DType, Node
-from onepass.pytorch.aten.table import Role, Rule, common_dtype, converted, operand, row
+from onepass.pytorch.aten.table import Objection, Role, Rule, common_dtype, converted, no_objection, operand, row
+from onepass.pytorch.metadata import example
 
 SAME_NAMES = """
     sqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc floor ceil trunc deg2rad
@@ -45,7 +48,7 @@ SMALL_POWERS: dict[float, Callable[[Any], Any]] = {
 """PyTorch computes these without its `pow`."""
 
 
-def formula(names: str, operands: int | None = None) -> Callable[[Rule], Rule]:
+def formula(names: str, operands: int | None = None, objection: Objection = no_objection) -> Callable[[Rule], Rule]:
     """Register a function of terms. That many leading arguments, or all, are promoted to the result's dtype."""
 
     def register(function: Rule) -> Rule:
@@ -53,7 +56,7 @@ def formula(names: str, operands: int | None = None) -> Callable[[Rule], Rule]:
             terms = [x if x is None else operand(x, dtype) for x in args[:operands]]
             return function(*terms, *args[len(terms) :], **kwargs)
 
-        row(names, Role.MAP)(rule)
+        row(names, Role.MAP, objection)(rule)
         return function
 
     return register
@@ -116,7 +119,13 @@ def _divisor(b: Any) -> Any:
     return b
 
 
-@formula("div")
+def _if_narrow(node: fx.Node) -> str | None:
+    is_narrow = example(node).dtype in (torch.float16, torch.bfloat16)
+    return "PyTorch rounds each step of it to 16 bits" if is_narrow else None
+
+
+@formula("div.Tensor div.Scalar")
+@formula("div.Tensor_mode div.Scalar_mode", objection=_if_narrow)
 def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return a / b
@@ -125,7 +134,7 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     return np.trunc(a / b) if _kind(a) == "f" else (a - fmod(a, b)) // b
 
 
-@formula("floor_divide")
+@formula("floor_divide", objection=_if_narrow)
 def floor_divide(a: Any, b: Any) -> Any:
     return a // _divisor(b)
 

@@ -23,6 +23,8 @@ Rule: TypeAlias = Callable[..., Any]
 It gives a node or a term for each result, which is then converted to the right dtype. It raises `Declined` to leave the
 operator to PyTorch. Where PyTorch would raise for some values, it adds a check: PyTorch then runs, and gives the error.
 """
+Objection: TypeAlias = Callable[[fx.Node], str | None]
+"""Says why one use of an operator is better left to PyTorch, if it is."""
 _R = TypeVar("_R", bound=Rule)
 
 
@@ -42,8 +44,7 @@ class Role(Enum):
 class Row(NamedTuple):
     rule: Rule
     role: Role
-    objection: Callable[[fx.Node], str | None]
-    """Why one use of the operator is better left to PyTorch, if it is."""
+    objection: Objection
 
 
 class Selected(NamedTuple):
@@ -58,7 +59,11 @@ ROWS: dict[Any, Row] = {}
 """By overload, or by packet for all of its overloads."""
 
 
-def row(names: str, role: Role, objection: Callable[[fx.Node], str | None] = lambda _: None) -> Callable[[_R], _R]:
+def no_objection(node: fx.Node) -> None:
+    return None
+
+
+def row(names: str, role: Role, objection: Objection = no_objection) -> Callable[[_R], _R]:
     """Register a rule for operators such as "add sum.dim_IntList prims::iota"."""
 
     def register(rule: _R) -> _R:
