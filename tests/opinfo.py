@@ -3,7 +3,7 @@
     python tests/opinfo.py                  every operator that is lowered, and every sample
     python tests/opinfo.py add index_add    only these
 
-Each sample is traced by AOTAutograd alone, since Dynamo would add only time.
+Each sample is traced by AOTAutograd alone, unless a size depends on its data.
 """
 
 import argparse
@@ -13,7 +13,9 @@ import warnings
 from functools import cache
 
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import aot_function
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -80,7 +82,7 @@ def observe(function, tensors):
 
 
 def compare(op, sample, dtype):
-    """Gives the number of fused regions, or None if PyTorch itself cannot trace the sample."""
+    """Gives the number of fused regions."""
     leaves, layout = tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors, regions = [leaves[place] for place in places], []
@@ -96,17 +98,14 @@ def compare(op, sample, dtype):
         regions.extend(node for node in module.graph.nodes if assembly.RUNNER in node.meta)
         return module.forward
 
-    want = observe(function, tensors)
+    want, configuration = observe(function, tensors), backend.configuration(finish, strict=True)
     try:
-        got = observe(aot_function(function, **backend.configuration(finish, strict=True)), tensors)
-        torch.testing.assert_close(got, want, equal_nan=True, **TOLERANCES.get(dtype, {}))
-    except Exception:
-        try:
-            plain = aot_function(function, lambda module, _: module, decompositions=decompositions())
-            torch.testing.assert_close(observe(plain, tensors), want, equal_nan=True, **TOLERANCES.get(dtype, {}))
-        except Exception:
-            return None
-        raise
+        got = observe(aot_function(function, **configuration), tensors)
+    except (DataDependentOutputException, DynamicOutputShapeException):
+        torch._dynamo.reset()
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            got = observe(torch.compile(function, backend=aot_autograd(**configuration)), tensors)
+    torch.testing.assert_close(got, want, equal_nan=True, **TOLERANCES.get(dtype, {}))
     return len(regions)
 
 
@@ -126,7 +125,7 @@ def main():
     parser.add_argument("--most", type=int, help="samples of each operator and dtype")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    passed = fused = failed = untraced = 0
+    passed = fused = failed = 0
     names = options.names or [name for name in OPERATORS if is_lowered(name)]
     for name in names:
         for dtype in (getattr(torch, each) for each in options.dtypes.split(",")):
@@ -137,14 +136,8 @@ def main():
                     failed += 1
                     print(f"FAIL {name} {dtype} {sample.summary()[:200]}\n     {error!r:.300}", flush=True)
                     continue
-                if regions is None:
-                    print(f"skip {name} {dtype}: AOTAutograd differs from eager mode with no backend", flush=True)
-                untraced, passed, fused = (
-                    untraced + (regions is None),
-                    passed + (regions is not None),
-                    fused + bool(regions),
-                )
-    print(f"{len(names)} operators: {passed} samples passed ({fused} fused), {failed} failed, {untraced} skipped")
+                passed, fused = passed + 1, fused + bool(regions)
+    print(f"{len(names)} operators: {passed} samples passed ({fused} with a fused region), {failed} failed")
     return bool(failed)
 
 

@@ -88,5 +88,5 @@ def test_later_steps_are_replayed():
 def test_a_parameter_that_autograd_would_miss_is_an_error():
     gain = nn.Parameter(torch.ones(3))
     program = onepass.vertex_program(lambda v: v.h * gain)
-    with pytest.raises(RuntimeError, match="requires grad"):
+    with pytest.raises(TypeError, match="Parameter"):
         program(GRAPH, nodes={"h": torch.ones(VERTICES, 3)})

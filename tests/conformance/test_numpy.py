@@ -54,6 +54,12 @@ def reusing(jit):
     return reuse
 
 
+def as_array(value):
+    if hasattr(value, "detach"):
+        return (value.double() if value.is_floating_point() else value).numpy(force=True)
+    return np.asarray(value)
+
+
 def matching(got, want, tolerance):
     """Elementwise: does `got` count as `want`?"""
     if want.dtype.kind == "c":
@@ -84,11 +90,11 @@ def differences(got, want, tolerance, where):
         for index, pair in enumerate(zip(got, want, strict=False)):
             yield from differences(*pair, tolerance, f"{where}[{index}]")
     else:
-        for name in ("dtype", "shape"):
+        for name in ("dtype", "shape", "requires_grad"):
             if getattr(got, name, None) != getattr(want, name, None):
                 yield "differs", f"{where}: {name} {getattr(got, name)}, expected {getattr(want, name)}"
                 return
-        got, want = np.asarray(got).ravel(), np.asarray(want).ravel()
+        got, want = as_array(got).ravel(), as_array(want).ravel()
         wrong = np.flatnonzero(~matching(got, want, tolerance))
         if wrong.size:
             at = wrong[0]

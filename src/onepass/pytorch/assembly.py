@@ -13,7 +13,8 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from onepass.pytorch.analysis import Analysis
 from onepass.pytorch.cutting import Region, cut
-from onepass.pytorch.metadata import SYMBOLIC, example
+from onepass.pytorch.library import into_pool, separate_biases
+from onepass.pytorch.metadata import SYMBOLIC, example, operator_name
 from onepass.pytorch.running import Runner
 from onepass.pytorch.stages import SIZES
 
@@ -25,6 +26,7 @@ LONE = "one small operator gains nothing from a kernel of its own"
 def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
     """The same function. It takes one list of inputs and empties it, so that they too can be freed early."""
     _compute_sizes(module.graph)
+    separate_biases(module.graph)
     analysis, graph = Analysis(module.graph), fx.Graph()
     made: dict[fx.Node, fx.Node] = {}
 
@@ -38,10 +40,12 @@ def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
         value(node)
     for step in cut(module.graph, analysis):
         if not isinstance(step, Region):
-            value(step)
+            call = value(step)
+            if pooled := into_pool(step):
+                call.target = _named(pooled, operator_name(step))
         elif strict or step.is_worth_fusing:
             runner = Runner(step, strict)
-            call = graph.call_function(_named(runner.function(), len(graph.nodes)), tuple(map(value, step.inputs)))
+            call = graph.call_function(_named(runner.function(), "fused"), tuple(map(value, step.inputs)))
             call.meta[RUNNER] = runner
             for place, node in enumerate(step.outputs):
                 made[node] = graph.call_function(operator.getitem, (call, place))
@@ -54,8 +58,8 @@ def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
     return fx.GraphModule(module, graph)
 
 
-def _named(function: Callable[..., Any], number: int) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = f"fused_{number}"
+def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = name
     return function
 
 

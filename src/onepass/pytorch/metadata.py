@@ -64,7 +64,9 @@ def likely(number: Any) -> Any:
     node: Any = number.node
     if node.hint is not None:
         return node.hint
-    known = getattr(node.shape_env, "backed_var_to_val", None) or node.shape_env.var_to_val
+    known = getattr(
+        node.shape_env, "backed_var_to_val" if hasattr(node.shape_env, "backed_var_to_val") else "var_to_val"
+    )
 
     def guess(symbol: Any) -> Any:
         bounds = node.shape_env.var_to_range.get(symbol)

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -153,7 +154,7 @@ class _Watched(fx.Interpreter):
             recorder.last_lines[-1] = source_line(each) or recorder.last_lines[-1]
         if runner:
             return recorder.region(runner, args, run)
-        if isinstance(node.target, torch._ops.OperatorBase):
+        if node.op == "call_function" and REASON in node.meta and node.target is not operator.getitem:
             return recorder.call(node, node.meta[REASON], (*args, kwargs), run)
         return run()
 

@@ -1,0 +1,211 @@
+"""How ATen graphs are cut into regions, and how those run."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F  # noqa: N812
+from compiling import assert_matches, compiled, fresh_dynamo, with_gradients  # noqa: F401
+from gpu_fixtures import forget_devices, mock  # noqa: F401
+
+import onepass
+from onepass.frontend import foreign
+from onepass.pytorch import memory, running
+
+
+def steps(function, *args):
+    return [getattr(step, "name", "kernel") for step in onepass.explain(function, *args).steps]
+
+
+def test_work_between_library_calls_is_one_region():
+    def f(x, w):
+        gate = x.sigmoid() * 2
+        a = (x @ w).relu()
+        return (a * gate + (x @ w.T).tanh()).sum(1)
+
+    args = torch.randn(50, 20), torch.randn(20, 20)
+    assert steps(f, *args) == ["mm", "mm", "kernel"]
+    assert_matches(f, *args)
+
+
+def test_a_gather_is_repeated_after_a_library_call_and_not_stored():
+    def f(x, w, src, dst):
+        message = x[src] * 2
+        h = torch.zeros_like(x).index_add(0, dst, message) @ w
+        return torch.zeros_like(x).index_add(0, src, message * h[dst])
+
+    args = torch.randn(100, 16), torch.randn(16, 16), *torch.randint(100, (2, 5000))
+    assert onepass.explain(f, *args).temporary_bytes == 2 * args[0].nbytes
+    assert_matches(f, *args, tolerance=1e-2)
+
+
+def test_views_between_library_calls_stay_views_and_a_small_operator_stays_pytorchs():
+    def f(x, w):
+        return ((x @ w).T[1:] @ x).exp()
+
+    assert steps(f, torch.randn(6, 5), torch.randn(5, 4)) == ["mm", "mm", "exp"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    "relu leaky_relu tanh elu softplus hardsigmoid sigmoid gelu silu hardtanh relu6 mish hardswish".split(),  # noqa: SIM905
+)
+def test_an_activation_fuses_with_its_neighbours(name):
+    def f(x):
+        return getattr(F, name)(x * 3) + 1
+
+    x = torch.randn(300, requires_grad=True)
+    assert steps(f, x) == ["kernel", "kernel"]
+    assert_matches(f, x)
+
+
+def test_a_large_product_writes_to_reused_memory_and_leaves_its_bias_to_the_next_kernel():
+    def f(x, w, bias):
+        return F.linear(F.linear(x, w, bias).relu(), w, bias)
+
+    args = [(torch.randn(shape) / 8).requires_grad_() for shape in [(2, 400, 64), (64, 64), (64,)]]
+    assert steps(f, *[x.detach() for x in args]) == ["mm", "kernel", "addmm"]
+    assert_matches(f, *args, tolerance=1e-3)
+
+
+def test_random_numbers_are_eagers():
+    def f(x):
+        late = torch.rand_like(x @ x)
+        return F.dropout(x * 2, 0.3) + late + torch.randn(x.shape), torch.randint(9, (4,))
+
+    assert_matches(f, torch.randn(30, 30, requires_grad=True))
+
+
+def test_a_checkpoint_is_kept_to():
+    def f(x):
+        return torch.utils.checkpoint.checkpoint(lambda x: (x @ x).tanh() @ x, x.sin(), use_reentrant=False)
+
+    assert_matches(f, torch.randn(9, 9, requires_grad=True))
+
+
+def test_new_sizes_compile_nothing():
+    def f(x, y):
+        z = (x @ y).flatten()
+        return (torch.cat([z, z * x.shape[0]]).view(-1, x.shape[0]).softmax(0) + torch.arange(x.shape[0])).T
+
+    model, counts = compiled(f, dynamic=True), []
+    for rows in (20, 21, 35):
+        args = torch.randn(rows, 6, requires_grad=True), torch.randn(6, 50)
+        torch.testing.assert_close(with_gradients(model, *args), with_gradients(f, *args), rtol=1e-3, atol=1e-3)
+        counts.append(onepass.cache_info().compiles)
+    assert len(set(counts)) == 1
+
+
+def test_sizes_are_planned_for_once_they_have_come_often_enough():
+    model = torch.compile(lambda x: x * 2 + 1, backend="onepass", dynamic=True)
+    model(torch.ones(5))
+    plans, x = onepass.cache_info().plans, torch.ones(54_321)
+    assert model(x).eq(3).all() and onepass.cache_info().plans == plans
+    assert all(model(x).eq(3).all() for _ in range(50)) and onepass.cache_info().plans == plans + 1
+
+
+def test_masks_and_histograms_whose_sizes_follow_the_data():
+    def f(x, index):
+        picked = x[:, x[0] > 0]
+        return (picked * 2).sum(1), torch.bincount(index.abs(), minlength=8) + 1, x[0, index] * 2
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        model = compiled(f, fullgraph=True)
+        for shift, low, high in ((0, 0, 8), (-99, 0, 8), (0, 0, 20), (0, -7, 8), (0, 0, 8)):
+            args = torch.randn(3, 40) + shift, torch.randint(low, high, (100,))
+            torch.testing.assert_close(model(*args), f(*args))
+
+
+def test_an_error_is_pytorchs_and_comes_before_any_update():
+    def f(x, divisor):
+        x.add_(x // divisor)
+
+    x = torch.arange(9)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(f)(x, torch.arange(9))
+    assert torch.equal(x, torch.arange(9))
+
+
+def test_an_update_is_made_in_place_unless_its_arguments_overlap():
+    def f(a, b):
+        a.mul_(2).add_(b.flip(0))
+
+    model, report = compiled(f), onepass.explain(f, torch.ones(50), torch.ones(50))
+    assert (len(report.steps), report.temporary_bytes) == (1, 0)
+    for start in (50, 10):
+        ours, theirs = np.arange(100.0), np.arange(100.0)
+        model(torch.from_numpy(ours[:50]), torch.from_numpy(ours[start : start + 50]))
+        seen = torch.tensor(theirs[start : start + 50])
+        f(torch.from_numpy(theirs[:50]), seen)
+        assert np.array_equal(ours, theirs)
+
+
+def test_an_argument_can_still_be_resized():
+    x = torch.ones(5)
+    compiled(lambda x: x * 2 + 1)(x)
+    x.resize_(1000)
+
+
+def test_a_failure_to_compile_leaves_the_region_to_pytorch(monkeypatch, caplog):
+    monkeypatch.setattr(running, "prepare", None)
+    assert torch.compile(lambda x: x * 2 + 1, backend="onepass")(torch.ones(3)).tolist() == [3, 3, 3]
+    assert "onepass failed to compile" in caplog.text
+    with pytest.raises(TypeError):
+        compiled(lambda x: x * 2 - 1)(torch.ones(3))
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="not 'fast'"):
+        torch.compile(lambda x: x + 1, backend="onepass", options={"fast": True})(torch.ones(3))
+
+
+def test_explain_changes_nothing_and_says_where_the_graph_breaks():
+    class Model(torch.nn.BatchNorm1d):
+        def forward(self, x):
+            x.add_(torch.rand(4))
+            y = super().forward(x)
+            return y[y > 0].exp() * 2
+
+    model, x, random = Model(4), torch.ones(6, 4), torch.get_rng_state()
+    report = onepass.explain(model, x)
+    assert x.eq(1).all() and not model.running_mean.any() and model.weight.grad is None
+    assert torch.equal(random, torch.get_rng_state())
+    assert any("Dynamo" in refusal.reason for refusal in report.refusals)
+    assert {line.file for line in report.kernels[0].lines} == {__file__}
+    assert "against PyTorch's" in repr(report) and "PyTorch moves" in report.html()
+
+
+def test_cuda_tensors_go_to_the_gpus_kernels_on_pytorchs_stream(mock, monkeypatch):  # noqa: F811
+    """The mock's device memory is the host's, so CPU tensors stand in for CUDA ones."""
+    allocate, on_host, gpu = foreign._allocate, torch.device("cpu", 0), memory.Cuda(torch.device("cuda", 0))
+    monkeypatch.setattr(running, "memory_of", lambda _: gpu)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: type("Stream", (), {"cuda_stream": 55}))
+    monkeypatch.setattr(torch, "from_dlpack", lambda array: torch.from_numpy(array.host.copy("K")))
+    monkeypatch.setattr(foreign, "_allocate", lambda cuda, torch, _, size: allocate(cuda, torch, on_host, size))
+    assert_matches(
+        lambda x, i: (x.T[i] * 2).softmax(1), torch.randn(8, 30, requires_grad=True), torch.randint(30, (40,))
+    )
+    assert {launch.stream for launch in mock.launches} == {55} and "allocate" not in mock.calls
+
+
+THREADS = """
+import os, sys, onepass
+assert "torch" not in sys.modules
+import torch
+
+f, x = torch.compile(lambda x: (x * 2).sum() + x.max(), backend="onepass"), torch.rand(4_000_000)
+torch.set_num_threads(1)
+alone = f(x)
+torch.set_num_threads(3)
+x.sum()
+threads = len(os.listdir("/proc/self/task"))
+assert all(torch.equal(f(x), alone) for _ in range(20)) and torch.isclose(alone, 2 * x.sum() + x.max())
+assert onepass.cache_info().plans == 2 and len(os.listdir("/proc/self/task")) <= threads
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_kernels_run_on_pytorchs_own_threads():
+    subprocess.run([sys.executable, "-c", THREADS], check=True)
