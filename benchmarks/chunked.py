@@ -72,7 +72,7 @@ def position(x, y):
 
 
 def product(x, y):
-    return (np.tanh(x.T @ y),)
+    return (np.tanh(x @ y[: x.shape[1], :64]),)
 
 
 CASES = [standardised_errors, one_operation, one_total, variance, formula, softmax, difference, laplacian]

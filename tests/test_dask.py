@@ -90,10 +90,10 @@ FUSED = {
     "count": lambda x, y: x[y > 0].sum() / x[y > 0].size,
     "lookup": lambda x, y: np.take(y[0], (np.abs(x) * 3).astype(int)) + y[[3, 1, 39]].sum(0),
     "loop": renormalise,
+    "products": lambda x, y: (np.tanh((x * 2) @ y.T) @ x, np.einsum("ij,ij->j", x, y)),
     "integers": lambda x, y: ((x * 100).astype(np.int16) // 7).sum(0),
 }
 IN_PART = {
-    "product": lambda x, y: np.tanh((x * 2) @ y.T) + 1,
     "running sum": lambda x, y: np.cumsum(x * y, axis=0) + 1,
     "join": lambda x, y: np.concatenate([x + 1, y * 2]) * 3,
     "median": lambda x, y: x - np.median(x * 2, axis=0),

@@ -164,12 +164,10 @@ def unpacked(code: bytes) -> Any:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         match value:
+            case Operator() if value is PRESENT or value.name in OPERATORS:
+                return _operator, (value.name,)
             case Operator():
-                return (
-                    (_operator, (value.name,))
-                    if value is PRESENT or value.name in OPERATORS
-                    else (cast_to, (value.result,))
-                )
+                return cast_to, (value.result,)
             case Index():
                 return _index, (value.ordered_terms(), value.offset)
             case Combiner():
