@@ -38,6 +38,11 @@ def smooth(x, out):
     out *= 3
 
 
+def slabs(x, out):
+    for start in range(0, len(x), 50):
+        out[start : start + 50] = x[start : start + 50] * 2
+
+
 STREAMED = {
     "total": lambda x, out: (x * x).sum(),
     "skipping": lambda x, out: (np.nanmean(x, 0), np.nanstd(x, 1), np.nansum(x, 0), np.nanmax(x, 1), np.nanmin(x)),
@@ -50,6 +55,7 @@ STREAMED = {
     "histogram": lambda x, out: np.histogram(x * 2, 10, (-3, 3)),
     "standardise": standardise,
     "smooth": smooth,
+    "slabs": slabs,
 }
 
 

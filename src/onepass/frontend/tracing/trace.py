@@ -123,7 +123,7 @@ class Trace:
             if device != HOST:
                 self.tape.require(f"{{}}.data.device_id == {device.cuda}", array)
             self.settle(device, name)
-            if array.value.nbytes > _LARGE_FILE and type(array.value) is np.memmap:
+            if _is_large_file(array.value):
                 self.must_pay = False  # The plain function's temporaries may not fit in memory, even to be timed.
         memory = self.adopt(array)
         self.borrowed.add(memory, array)
@@ -287,6 +287,8 @@ class Trace:
     # Graphs
 
     def _graph(self, wanted: dict[Memory, Node], updates: Sequence[Update]) -> Graph:
+        if not self.strict and any(x.origin and _is_large_file(x.origin.value) for x in wanted):
+            abandon("it would need a copy of a memory-mapped array that it writes to, which may not fit in memory")
         results = tuple([Result(value, memory.value_order) for memory, value in wanted.items()])
         updated = [node for update in updates for node in (update.target, update.value)]
         inputs = _inputs_of([*self._checks, *wanted.values(), *updated])
@@ -364,6 +366,10 @@ class Trace:
         self.costs.own_seconds += seconds
         if self.must_pay and self.costs.is_clear_loss:
             abandon("NumPy is expected to run it faster")
+
+
+def _is_large_file(array: Any) -> bool:
+    return type(array) is np.memmap and array.nbytes > _LARGE_FILE
 
 
 def _inputs_of(roots: Iterable[Node]) -> tuple[Node, ...]:
