@@ -7,6 +7,7 @@ Each sample is traced by AOTAutograd alone, unless a size depends on its data.
 """
 
 import argparse
+import logging
 import random
 import sys
 import warnings
@@ -21,7 +22,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from onepass.pytorch import assembly, backend
-from onepass.pytorch.aten.products import product
 from onepass.pytorch.aten.table import ROWS
 from onepass.pytorch.decompositions import decompositions
 
@@ -48,8 +48,7 @@ class Operators(TorchDispatchMode):
 
 
 def row_of(function):
-    row = ROWS.get(function) or ROWS.get(function.overloadpacket)
-    return None if row is None or row.rule is product else row
+    return ROWS.get(function) or ROWS.get(function.overloadpacket)
 
 
 @cache
@@ -71,7 +70,7 @@ def is_lowered(name):
 
 def observe(function, tensors):
     """Results and gradients, under a weighting that depends only on the shape."""
-    torch.manual_seed(0)
+    torch.manual_seed(42)  # Random operators set this seed themselves, but not in a traced graph.
     tensors = [x.detach().clone().requires_grad_(x.requires_grad) if x.is_contiguous() else x for x in tensors]
     results = function(*tensors)
     outputs = [y for y in tree_leaves(results) if isinstance(y, torch.Tensor) and y.requires_grad]
@@ -109,12 +108,17 @@ def compare(op, sample, dtype):
     return len(regions)
 
 
+def is_mistraced(op, sample):
+    """For any backend, Dynamo asserts that no more elements are selected than the input had before it broadcast."""
+    return op.name == "masked_select" and op(sample.input, *sample.args).numel() > sample.input.numel()
+
+
 def samples_of(op, dtype, most=None):
     if not op.supports_dtype(dtype, "cpu"):
         return []
     torch.manual_seed(0)
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu") and dtype.is_floating_point
-    samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    samples = [x for x in op.sample_inputs("cpu", dtype, requires_grad=differentiable) if not is_mistraced(op, x)]
     return samples if most is None else random.Random(op.full_name).sample(samples, min(most, len(samples)))
 
 
@@ -125,6 +129,7 @@ def main():
     parser.add_argument("--most", type=int, help="samples of each operator and dtype")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    torch._logging.set_logs(dynamo=logging.ERROR)
     passed = fused = failed = 0
     names = options.names or [name for name in OPERATORS if is_lowered(name)]
     for name in names:

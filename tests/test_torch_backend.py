@@ -6,11 +6,12 @@ import sys
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from compiling import assert_matches, compiled, fresh_dynamo, with_gradients  # noqa: F401
 from gpu_fixtures import forget_devices, mock  # noqa: F401
 
 import onepass
+from onepass.backends.cpu import machine, products
 from onepass.frontend import foreign
 from onepass.pytorch import memory, running
 
@@ -20,32 +21,29 @@ def steps(function, *args):
 
 
 def test_work_between_library_calls_is_one_region():
-    def f(x, w):
+    def f(x):
         gate = x.sigmoid() * 2
-        a = (x @ w).relu()
-        return (a * gate + (x @ w.T).tanh()).sum(1)
+        a = x.sort(0).values.relu()
+        return (a * gate + x.sort(1).values.tanh()).sum(1)
 
-    args = torch.randn(50, 20), torch.randn(20, 20)
-    assert steps(f, *args) == ["mm", "mm", "kernel"]
+    args = [torch.randn(50, 20)]
+    assert steps(f, *args) == ["sort", "sort", "kernel"]
     assert_matches(f, *args)
 
 
 def test_a_gather_is_repeated_after_a_library_call_and_not_stored():
-    def f(x, w, src, dst):
+    def f(x, src, dst):
         message = x[src] * 2
-        h = torch.zeros_like(x).index_add(0, dst, message) @ w
+        h = torch.zeros_like(x).index_add(0, dst, message).lgamma()
         return torch.zeros_like(x).index_add(0, src, message * h[dst])
 
-    args = torch.randn(100, 16), torch.randn(16, 16), *torch.randint(100, (2, 5000))
+    args = torch.rand(100, 16), *torch.randint(100, (2, 5000))
     assert onepass.explain(f, *args).temporary_bytes == 2 * args[0].nbytes
     assert_matches(f, *args, tolerance=1e-2)
 
 
 def test_views_between_library_calls_stay_views_and_a_small_operator_stays_pytorchs():
-    def f(x, w):
-        return ((x @ w).T[1:] @ x).exp()
-
-    assert steps(f, torch.randn(6, 5), torch.randn(5, 4)) == ["mm", "mm", "exp"]
+    assert steps(lambda x: x.lgamma().T[1:].digamma().exp(), torch.rand(6, 5)) == ["lgamma", "digamma", "exp"]
 
 
 @pytest.mark.parametrize(
@@ -61,13 +59,38 @@ def test_an_activation_fuses_with_its_neighbours(name):
     assert_matches(f, x)
 
 
-def test_a_large_product_writes_to_reused_memory_and_leaves_its_bias_to_the_next_kernel():
-    def f(x, w, bias):
-        return F.linear(F.linear(x, w, bias).relu(), w, bias)
+PRODUCTS = {
+    "linear": (lambda x, w, b: F.prelu(F.linear(x, w, b), b[:1]), [(2, 40, 24), (30, 24), (30,)]),
+    "addmm": (lambda c, x, w: torch.addmm(c, x, w, beta=0.5, alpha=2).tanh(), [(40, 30), (40, 24), (24, 30)]),
+    "conv2d": (lambda x, w, b: F.conv2d(x, w, b, 2, 0, (1, 2)).relu(), [(2, 6, 15, 15), (8, 6, 3, 3), (8,)]),
+    "attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True) * 2, [(2, 3, 20, 8)] * 3),
+}
 
-    args = [(torch.randn(shape) / 8).requires_grad_() for shape in [(2, 400, 64), (64, 64), (64,)]]
-    assert steps(f, *[x.detach() for x in args]) == ["mm", "kernel", "addmm"]
-    assert_matches(f, *args, tolerance=1e-3)
+
+@pytest.mark.skipif(bool(products.library(machine.host())), reason="PyTorch's library multiplies on this CPU")
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_product_shares_its_kernel_with_what_follows(name):
+    f, shapes = PRODUCTS[name]
+    args = [torch.randn(shape) for shape in shapes]
+    assert steps(f, *args) == ["kernel"]
+    assert_matches(f, *[x.requires_grad_() for x in args], tolerance=1e-3)
+
+
+def test_attention_to_nothing_is_zero():
+    mask = torch.arange(12) < torch.arange(12)[:, None]
+    args = [torch.randn(1, 2, 12, 8, requires_grad=True) for _ in range(3)]
+    assert_matches(lambda *qkv: F.scaled_dot_product_attention(*qkv, attn_mask=mask), *args)
+
+
+def test_assignment_to_slices_is_one_kernel():
+    def f(u):
+        new = u.clone()
+        new[1:-1, 1::2] += u[2:, 1::2] * 2
+        return new
+
+    report = onepass.explain(f, torch.randn(30, 30))
+    assert (len(report.steps), report.temporary_bytes) == (1, 0)
+    assert_matches(f, torch.randn(30, 30, requires_grad=True))
 
 
 def test_random_numbers_are_eagers():
@@ -182,7 +205,7 @@ def test_cuda_tensors_go_to_the_gpus_kernels_on_pytorchs_stream(mock, monkeypatc
     allocate, on_host, gpu = foreign._allocate, torch.device("cpu", 0), memory.Cuda(torch.device("cuda", 0))
     monkeypatch.setattr(running, "memory_of", lambda _: gpu)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: type("Stream", (), {"cuda_stream": 55}))
-    monkeypatch.setattr(torch, "from_dlpack", lambda array: torch.from_numpy(array.host.copy("K")))
+    monkeypatch.setattr(torch.utils.dlpack, "from_dlpack", lambda array: torch.from_numpy(array.host.copy("K")))
     monkeypatch.setattr(foreign, "_allocate", lambda cuda, torch, _, size: allocate(cuda, torch, on_host, size))
     assert_matches(
         lambda x, i: (x.T[i] * 2).softmax(1), torch.randn(8, 30, requires_grad=True), torch.randint(30, (40,))

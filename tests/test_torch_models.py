@@ -76,7 +76,12 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 torch.set_num_threads(1)
 distributed.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=int(sys.argv[2]), world_size=2)
 torch.manual_seed(0)
-ours = nn.Sequential(*[x for _ in range(3) for x in (nn.Linear(600, 600), nn.LayerNorm(600), nn.GELU())])
+
+class Model(nn.Sequential):  # Under DistributedDataParallel, Dynamo starts only at the user's own code.
+    def forward(self, x):
+        return super().forward(x)
+
+ours = Model(*[x for _ in range(3) for x in (nn.Linear(600, 600), nn.LayerNorm(600), nn.GELU())])
 theirs = copy.deepcopy(ours)
 # Small buckets, so that Dynamo splits the graph where gradients are sent.
 model = torch.compile(nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=1), backend="onepass")

@@ -7,8 +7,8 @@ import torch
 from torch import fx
 
 from onepass.pytorch.aten.table import Role, row_for
-from onepass.pytorch.lowering import objection
-from onepass.pytorch.metadata import example, is_tensor, likely, likely_bytes
+from onepass.pytorch.lowering import failure, objection
+from onepass.pytorch.metadata import example, is_tensor, likely, likely_bytes, operator_name
 
 LONGEST_RECOMPUTATION = 16
 """In operators, or a value that every layer changes a little would be worked out from the start for each."""
@@ -16,7 +16,8 @@ _REPEATABLE = (Role.VIEW, Role.MAP, Role.GATHER)
 
 
 class Analysis:
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, strict: bool = False) -> None:
+        self._strict = strict
         self.roles: dict[fx.Node, Role] = {}
         """Of the nodes that can be fused. One that picks a result has the role of the operator."""
         self.objections: dict[fx.Node, str] = {}
@@ -40,17 +41,23 @@ class Analysis:
             if role := self.roles.get(node.all_input_nodes[0]):
                 self.roles[node] = role
             return
-        if reason := objection(node):
+        if reason := self._objection(node):
             self.objections[node] = reason
             return
         row = row_for(node)
         assert row
         self.roles[node] = row.role
-        if is_tensor(node) and row.role is not Role.STORED:
+        if is_tensor(node) and row.role not in (Role.PRODUCT, Role.STORED):
             if self._is_by_edge(node):
                 self.by_edge.add(node)
             if node in self.by_edge or (row.role in _REPEATABLE and self._is_cheap(node)):
                 self.cheap.add(node)
+
+    def _objection(self, node: fx.Node) -> str | None:
+        try:
+            return objection(node)
+        except Exception as error:
+            return failure(error, operator_name(node), self._strict)
 
     def _is_by_edge(self, node: fx.Node) -> bool:
         operands, edges = list(_tensor_operands(node)), _rows(node)
@@ -67,7 +74,9 @@ class Analysis:
         parts = [self._sources.get(x, (frozenset([x]), 0)) for x in map(self.base, _tensor_operands(node))]
         sources = frozenset[fx.Node]().union(*(part for part, _ in parts))
         length = 1 + sum(steps for _, steps in parts)
-        if length <= LONGEST_RECOMPUTATION and sum(map(likely_bytes, sources)) < 2 * likely_bytes(node):
+        # A source that would have to be stored for the purpose is written as well as read.
+        traffic = sum(likely_bytes(x) * (1 + (x in self.roles)) for x in sources)
+        if length <= LONGEST_RECOMPUTATION and traffic < 2 * likely_bytes(node):
             self._sources[node] = sources, length
         return node in self._sources
 

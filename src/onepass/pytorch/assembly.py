@@ -2,19 +2,17 @@
 
 import operator
 from collections import ChainMap
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import sympy
-import torch
 from torch import fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from onepass.pytorch.analysis import Analysis
 from onepass.pytorch.cutting import Region, cut
-from onepass.pytorch.library import into_pool, separate_biases
-from onepass.pytorch.metadata import SYMBOLIC, example, operator_name
+from onepass.pytorch.metadata import SYMBOLIC, example
 from onepass.pytorch.running import Runner
 from onepass.pytorch.stages import SIZES
 
@@ -26,8 +24,7 @@ LONE = "one small operator gains nothing from a kernel of its own"
 def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
     """The same function. It takes one list of inputs and empties it, so that they too can be freed early."""
     _compute_sizes(module.graph)
-    separate_biases(module.graph)
-    analysis, graph = Analysis(module.graph), fx.Graph()
+    analysis, graph = Analysis(module.graph, strict), fx.Graph()
     made: dict[fx.Node, fx.Node] = {}
 
     def value(node: fx.Node, known: MutableMapping[fx.Node, fx.Node] = made) -> fx.Node:
@@ -40,12 +37,10 @@ def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
         value(node)
     for step in cut(module.graph, analysis):
         if not isinstance(step, Region):
-            call = value(step)
-            if pooled := into_pool(step):
-                call.target = _named(pooled, operator_name(step))
+            value(step)
         elif strict or step.is_worth_fusing:
             runner = Runner(step, strict)
-            call = graph.call_function(_named(runner.function(), "fused"), tuple(map(value, step.inputs)))
+            call = graph.call_function(runner.function(), tuple(map(value, step.inputs)))
             call.meta[RUNNER] = runner
             for place, node in enumerate(step.outputs):
                 made[node] = graph.call_function(operator.getitem, (call, place))
@@ -56,11 +51,6 @@ def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
     value(module.graph.output_node())
     graph.set_codegen(fx.graph._BoxedCodeGen())
     return fx.GraphModule(module, graph)
-
-
-def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = name
-    return function
 
 
 def _compute_sizes(graph: fx.Graph) -> None:
@@ -82,7 +72,7 @@ def _compute_sizes(graph: fx.Graph) -> None:
             known.setdefault(formula, fx.Proxy(node, tracer))
 
 
-def _mark_as_numbers(node: fx.Node, number: torch.SymInt | int) -> None:
+def _mark_as_numbers(node: fx.Node, number: object) -> None:
     if "val" not in node.meta:
         node.meta["val"] = number
         for operand in node.all_input_nodes:

@@ -1,5 +1,6 @@
 """From some nodes of an ATen graph, and the layouts of their inputs, to a graph of the IR."""
 
+import logging
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -84,7 +85,7 @@ def lower(
     with _collecting_checks(may_assume) as checks:
         for node in nodes:
             if node.target is UPDATE:
-                updates.append(_update(*fx.node.map_arg(node.args[:2], values.__getitem__)))
+                updates.append(_update(*[values[x] for x in node.all_input_nodes]))
                 continue
             checked = len(checks)
             values[node] = value = _apply(node, values)
@@ -115,13 +116,29 @@ def objection(node: fx.Node) -> str | None:
         return str(declined)
     if type(value) is Selected:
         return None if order_of(example(node)) == tuple(range(len(value.shape))) else "its result is transposed"
-    parts = {user: value[user.args[1]] for user in node.users} if type(value) is list else {node: value}
+    parts = {user: _apply(user, {node: value}) for user in node.users} if type(value) is list else {node: value}
     for part, made in parts.items():
-        if made is None or not (row.role is Role.VIEW or is_dense(example(part))):
+        if made is None or not (row.role is Role.VIEW or is_dense(example(part)) or _hides_strides(part)):
             return "its result is empty, or has gaps"
         if any(type(size) is int and size != own for size, own in zip(example(part).shape, made.shape, strict=True)):
             return "its result does not have the shape that the graph promises"
     return None
+
+
+def failure(error: Exception, subject: str, strict: bool) -> str:
+    """For a fault of onepass itself. Unless it is `strict`, PyTorch can still give the answer."""
+    if strict or isinstance(error, MemoryError):
+        raise error
+    reason = f"onepass failed to compile {subject} ({type(error).__name__}: {error})"
+    logging.getLogger("onepass").warning(reason)
+    return reason
+
+
+def _hides_strides(node: fx.Node) -> bool:
+    """Whether only operators of the table read it. Assigning to a slice makes such values, with the slice's strides."""
+    rows = {user: row_for(user) for user in node.users}
+    readers = (row and (row.role is not Role.VIEW or _hides_strides(user)) for user, row in rows.items())
+    return all(readers) and all(map(likely, tensors_of(node)[0].stride()))
 
 
 def unfit_tensors(node: fx.Node) -> str | None:
@@ -164,7 +181,8 @@ def _array(layout: Layout) -> Node:
 
 def _apply(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
     """A node, a list of them, or a selection."""
-    args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+    arguments: Any = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+    args, kwargs = arguments
     if node.target is operator.getitem:
         return args[0][args[1]]
     row, dtypes = row_for(node), [numpy_dtype(tensor.dtype) for tensor in tensors_of(node)]

@@ -21,7 +21,7 @@ from onepass.runtime import cuda
 from onepass.runtime.device import HOST, Array, Device, GpuUnavailable
 
 _FIRST_ADDRESS = 1  # NumPy would allocate for a null pointer.
-_ADDRESS_SPACE = np.frombuffer((ctypes.c_char * (1 << 62)).from_address(_FIRST_ADDRESS), np.uint8)
+_ADDRESS_SPACE = np.ctypeslib.as_array((ctypes.c_uint8 * (1 << 62)).from_address(_FIRST_ADDRESS))
 
 
 class Host:
@@ -64,7 +64,7 @@ class Cuda(Host):
     def entered(self) -> AbstractContextManager[Any]:
         return foreign.on_stream_of_pytorch(self._cupy, torch, self._theirs)
 
-    _tensor = staticmethod(lambda array: torch.from_dlpack(array))
+    _tensor = staticmethod(lambda array: torch.utils.dlpack.from_dlpack(array))
 
 
 @cache

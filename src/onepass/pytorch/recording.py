@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -154,7 +153,7 @@ class _Watched(fx.Interpreter):
             recorder.last_lines[-1] = source_line(each) or recorder.last_lines[-1]
         if runner:
             return recorder.region(runner, args, run)
-        if node.op == "call_function" and REASON in node.meta and node.target is not operator.getitem:
+        if isinstance(node.target, torch._ops.OperatorBase):
             return recorder.call(node, node.meta[REASON], (*args, kwargs), run)
         return run()
 

@@ -1,6 +1,5 @@
 """Runs a region: as kernels that are planned for the layouts that it meets, or else as PyTorch's own operators."""
 
-import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
@@ -11,8 +10,9 @@ from torch import fx
 from onepass import options
 from onepass.frontend.errors import Declined
 from onepass.ir.memo import cached_property
+from onepass.log import INFO, log
 from onepass.pytorch.cutting import Region
-from onepass.pytorch.lowering import Layout, Lowered, lower
+from onepass.pytorch.lowering import Layout, Lowered, failure, lower
 from onepass.pytorch.memory import Host, memory_of, overlap_test
 from onepass.pytorch.metadata import is_tensor, likely_bytes, tensors_of
 from onepass.runtime.program import CheckFailed, prepare
@@ -24,8 +24,6 @@ PLANNING_BYTES = 32 << 20
 """Planning for new sizes takes about as long as moving this much memory."""
 CALLING_BYTES = 64 << 10
 """And calling one operator, this much."""
-
-_logger = logging.getLogger("onepass")
 
 
 def layouts_of(args: Sequence[Any]) -> list[Any]:
@@ -102,12 +100,10 @@ class Runner:
         try:
             call = self._compile(args)
         except Declined as declined:
-            _logger.info("PyTorch runs %s: %s", self._name, declined)
+            log(INFO, "PyTorch runs %s: %s", self._name, declined)
             call = self.eager
         except Exception as error:
-            if self._strict or isinstance(error, MemoryError):
-                raise
-            _logger.warning("onepass failed to compile %s (%s: %s)", self._name, type(error).__name__, error)
+            failure(error, self._name, self._strict)
             call = self.eager
         self._calls[key] = call
         return call
@@ -126,7 +122,7 @@ class Runner:
 
     def _compile(self, args: Sequence[Any]) -> Call:
         lowered, memory = self.lowered(args), self.memory
-        graph, eager = lowered.graph, lambda *args: self.eager(*args)
+        graph = lowered.graph
         overlaps = graph.updates and overlap_test(graph.inputs, {update.target for update in graph.updates})
         with on_threads_of_pytorch():
             run = prepare(graph, memory.device).run
@@ -138,7 +134,7 @@ class Runner:
 
         def call(*args: Any) -> Sequence[torch.Tensor]:
             if overlaps and overlaps([args[place] for place in places]):
-                return eager(*args)
+                return self.eager(*args)
             with memory.entered():
                 arrays = run(*[make(args[place]) for place, make in inward])
                 return [make(array) for make, array in zip(outward, arrays)]  # noqa: B905

@@ -12,6 +12,7 @@ from onepass.pytorch.aten.table import Role, operators
 from onepass.pytorch.lowering import UPDATE, is_selection, unfit_tensors
 from onepass.pytorch.metadata import SYMBOLIC, example, is_tensor
 
+MOST_CHAINED_PRODUCTS = 2
 SIZES = frozenset(operators("sym_size.int sym_numel.default sym_stride.int sym_storage_offset.default"))
 
 
@@ -21,6 +22,8 @@ class Stages:
     def __init__(self, graph: fx.Graph, analysis: Analysis) -> None:
         self.of: dict[fx.Node, int] = {}
         self._analysis = analysis
+        self._chains: dict[fx.Node, int] = {}
+        """How many products of its own stage lead to each value, one after another."""
         nodes = [node for node in graph.nodes if node.op == "call_function"]
         last = list(itertools.takewhile(mutates, reversed(nodes)))
         self.is_functional = sum(map(mutates, nodes)) == len(last)
@@ -51,7 +54,8 @@ class Stages:
             elif _is_arithmetic(node):
                 inside[node], outside[node] = _even(stored), stored
             elif role or node in self.updates:
-                stage = self.of[node] = _even(max(within, last_write) if role else max(within, latest))
+                stage = _even(max(within, last_write) if role else max(within, latest))
+                stage = self.of[node] = self._with_room_for(node, stage)
                 inside[node], outside[node] = stage + 2 * bool(role and is_selection(node)), stage + 1
             else:
                 after = latest if mutates(node) else last_effect if _has_effects(node) else 0
@@ -61,6 +65,15 @@ class Stages:
                 last_effect = stage if _has_effects(node) else last_effect
             latest = max(latest, self.of.get(node, 0))
 
+    def _with_room_for(self, node: fx.Node, stage: int) -> int:
+        """A longer chain of products than one kernel holds is cut, so that a deep model's layers share their plans."""
+        operands = [x for x in map(self._analysis.base, node.all_input_nodes) if self.of.get(x) == stage]
+        is_product = self._analysis.roles.get(node) is Role.PRODUCT and node.target is not operator.getitem
+        own = is_product * (1 if is_tensor(node) else MOST_CHAINED_PRODUCTS)  # Attention is two.
+        chain = own + max((self._chains[x] for x in operands), default=0)
+        self._chains[node] = chain if chain <= MOST_CHAINED_PRODUCTS else own
+        return stage if chain <= MOST_CHAINED_PRODUCTS else stage + 2
+
     def _delay_preparations(self, nodes: list[fx.Node]) -> None:
         """Work on the inputs alone waits until it is needed, and so joins its users' region."""
         needed: dict[fx.Node, float] = {}
@@ -69,7 +82,12 @@ class Stages:
             if self._analysis.roles.get(node) is Role.VIEW:
                 needed[node] = deadline
                 continue
-            is_free = self.of.get(node) == 0 and is_tensor(node) and node.target is not operator.getitem
+            is_free = (
+                self.of.get(node) == 0
+                and not self._chains[node]
+                and is_tensor(node)
+                and node.target is not operator.getitem
+            )
             if is_free and deadline < math.inf and not is_selection(node):
                 self.of[node] = int(deadline)
             needed[node] = self.of.get(node, 0) & ~1

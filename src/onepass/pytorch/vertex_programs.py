@@ -24,7 +24,7 @@ def _on_tensors(program: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     modules = tuple([place for place, x in enumerate(args) if isinstance(x, torch.nn.Module)])
     arguments = [_members(x) if place in modules else x for place, x in enumerate(args)], kwargs
     call = _Call(program, modules, arguments)
-    outputs = _Step.apply(call, *[x for _, x in leaves(arguments) if isinstance(x, torch.Tensor)])  # type: ignore[no-untyped-call]
+    outputs = _Step.apply(call, *[x for _, x in leaves(arguments) if isinstance(x, torch.Tensor)])
     return rebuilt(call.results, outputs)
 
 
@@ -126,7 +126,7 @@ def _tensors(arrays: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[torc
     taken, tensors = {x.untyped_storage().data_ptr() for x in inputs}, []
     for array in arrays:
         if not isinstance(array, torch.Tensor):
-            array = Host().tensor_maker(array.dtype)(np.require(array, requirements="OW"))
+            array = Host().tensor_maker(array.dtype)(np.require(array, requirements=["O", "W"]))
         tensors.append(array.clone() if array.untyped_storage().data_ptr() in taken else array)
         taken.add(array.untyped_storage().data_ptr())
     return tensors

@@ -13,7 +13,7 @@ from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import BOOL, Term, apply, check_none, term, where, widened
 from onepass.ir.nodes import DType, Node
 from onepass.pytorch.aten.table import Objection, Role, Rule, common_dtype, converted, no_objection, operand, row
-from onepass.pytorch.metadata import example
+from onepass.pytorch.metadata import example, torch_dtype
 
 SAME_NAMES = """
     sqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc floor ceil trunc deg2rad
@@ -186,9 +186,7 @@ def masked_fill(dtype: DType, x: Node, mask: Node, value: Any) -> Node:
 def nan_to_num(dtype: DType, x: Node, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Node:
     if dtype.kind in "biu":
         return x
-    from ml_dtypes import finfo
-
-    value, largest = Term(widened(x)), float(finfo(dtype).max)
+    value, largest = Term(widened(x)), torch.finfo(torch_dtype(dtype)).max
     cases = ((value != value, nan, 0), (value == math.inf, posinf, largest), (value == -math.inf, neginf, -largest))
     for condition, given, default in cases:
         x = choose(dtype, condition.node, default if given is None else given, x)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from onepass.frontend.arrays.selection import is_same_mask as is_same_value
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import INT64, Term
 from onepass.ir import build
 from onepass.ir.index import ZERO, every_position
-from onepass.ir.nodes import DType, Node
+from onepass.ir.nodes import DType, Node, Splice
 from onepass.pytorch.aten.table import Role, as_numpy, axis_of, converted, operand, replaced, row
 
 MOST_JOINED = 16
@@ -55,7 +56,7 @@ def squeeze(_: DType, x: Node, dims: int | Sequence[int] | None = None) -> Node:
 @row("expand", Role.VIEW)
 def expand(_: DType, x: Node, sizes: Sequence[int], *, implicit: bool = False) -> Node:
     shape = [x.shape[axis - len(sizes)] if size == -1 else size for axis, size in enumerate(sizes)]
-    return as_numpy(np.broadcast_to, x, tuple(shape))
+    return x if x.shape == tuple(shape) else as_numpy(np.broadcast_to, x, tuple(shape))
 
 
 @row("prims::broadcast_in_dim", Role.VIEW)
@@ -94,7 +95,7 @@ row("unbind.int", Role.VIEW)(lambda dtype, x, dim=0: [select(dtype, x, dim, i) f
 
 row("clone _to_copy lift_fresh_copy", Role.MAP)(lambda _, x, **options: x)
 row("prims::convert_element_type", Role.MAP)(lambda _, x, dtype: x)
-row("copy.default", Role.MAP)(lambda _, old, new, non_blocking=False: as_numpy(np.broadcast_to, new, old.shape))
+row("copy.default", Role.MAP)(lambda _, old, new, non_blocking=False: expand(_, new, old.shape))
 row("flip", Role.MAP)(lambda _, x, dims: as_numpy(np.flip, x, tuple(dims)) if x.shape else x)
 row("roll", Role.MAP)(lambda _, x, shifts, dims=(): as_numpy(np.roll, x, tuple(shifts), tuple(dims) or None))
 row("repeat", Role.MAP)(lambda _, x, counts: as_numpy(np.tile, x, tuple(counts)))
@@ -106,7 +107,15 @@ row("triu", Role.MAP)(lambda _, x, diagonal=0: as_numpy(np.triu, x, diagonal))
 def with_slice(
     dtype: DType, x: Node, part: Node, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Node:
-    return build.splice(x, _region(x, dim, slice(start, end, step)), converted(part, dtype))
+    """Assigning to several dimensions is a nest of these, and `x[key] += y` assigns twice. Both become one splice."""
+    region = _region(x, dim, slice(start, end, step))
+    old = build.select(x, region)
+    if is_same_value(part, old):
+        return x
+    if isinstance(part.kind, Splice) and is_same_value(part.inputs[0], old):
+        spans = zip(region, part.kind.region, strict=True)
+        return build.splice(x, [outer[inner.start : inner.stop : inner.step] for outer, inner in spans], part.inputs[1])
+    return build.splice(x, region, converted(part, dtype))
 
 
 @row("select_scatter", Role.MAP)

@@ -37,8 +37,9 @@ class Role(Enum):
     """Each element of the result comes from a few of the operands'."""
     GATHER = auto()
     REDUCTION = auto()
+    PRODUCT = auto()
     STORED = auto()
-    """It is never computed twice: a scatter, a scan or a product."""
+    """A scatter, a scan or a filter. Like a product, it is never computed twice."""
 
 
 class Row(NamedTuple):
