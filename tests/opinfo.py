@@ -3,23 +3,25 @@
     python tests/opinfo.py                  every operator that is lowered, and every sample
     python tests/opinfo.py add index_add    only these
 
-Each sample is traced by AOTAutograd alone, since Dynamo would add only time.
+Each sample is traced by AOTAutograd alone, unless a size depends on its data.
 """
 
 import argparse
+import logging
 import random
 import sys
 import warnings
 from functools import cache
 
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import aot_function
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from onepass.pytorch import assembly, backend
-from onepass.pytorch.aten.products import product
 from onepass.pytorch.aten.table import ROWS
 from onepass.pytorch.decompositions import decompositions
 
@@ -46,8 +48,7 @@ class Operators(TorchDispatchMode):
 
 
 def row_of(function):
-    row = ROWS.get(function) or ROWS.get(function.overloadpacket)
-    return None if row is None or row.rule is product else row
+    return ROWS.get(function) or ROWS.get(function.overloadpacket)
 
 
 @cache
@@ -69,7 +70,7 @@ def is_lowered(name):
 
 def observe(function, tensors):
     """Results and gradients, under a weighting that depends only on the shape."""
-    torch.manual_seed(0)
+    torch.manual_seed(42)  # Random operators set this seed themselves, but not in a traced graph.
     tensors = [x.detach().clone().requires_grad_(x.requires_grad) if x.is_contiguous() else x for x in tensors]
     results = function(*tensors)
     outputs = [y for y in tree_leaves(results) if isinstance(y, torch.Tensor) and y.requires_grad]
@@ -80,7 +81,7 @@ def observe(function, tensors):
 
 
 def compare(op, sample, dtype):
-    """Gives the number of fused regions, or None if PyTorch itself cannot trace the sample."""
+    """Gives the number of fused regions."""
     leaves, layout = tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors, regions = [leaves[place] for place in places], []
@@ -96,18 +97,20 @@ def compare(op, sample, dtype):
         regions.extend(node for node in module.graph.nodes if assembly.RUNNER in node.meta)
         return module.forward
 
-    want = observe(function, tensors)
+    want, configuration = observe(function, tensors), backend.configuration(finish, strict=True)
     try:
-        got = observe(aot_function(function, **backend.configuration(finish, strict=True)), tensors)
-        torch.testing.assert_close(got, want, equal_nan=True, **TOLERANCES.get(dtype, {}))
-    except Exception:
-        try:
-            plain = aot_function(function, lambda module, _: module, decompositions=decompositions())
-            torch.testing.assert_close(observe(plain, tensors), want, equal_nan=True, **TOLERANCES.get(dtype, {}))
-        except Exception:
-            return None
-        raise
+        got = observe(aot_function(function, **configuration), tensors)
+    except (DataDependentOutputException, DynamicOutputShapeException):
+        torch._dynamo.reset()
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            got = observe(torch.compile(function, backend=aot_autograd(**configuration)), tensors)
+    torch.testing.assert_close(got, want, equal_nan=True, **TOLERANCES.get(dtype, {}))
     return len(regions)
+
+
+def is_mistraced(op, sample):
+    """For any backend, Dynamo asserts that no more elements are selected than the input had before it broadcast."""
+    return op.name == "masked_select" and op(sample.input, *sample.args).numel() > sample.input.numel()
 
 
 def samples_of(op, dtype, most=None):
@@ -115,7 +118,7 @@ def samples_of(op, dtype, most=None):
         return []
     torch.manual_seed(0)
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu") and dtype.is_floating_point
-    samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    samples = [x for x in op.sample_inputs("cpu", dtype, requires_grad=differentiable) if not is_mistraced(op, x)]
     return samples if most is None else random.Random(op.full_name).sample(samples, min(most, len(samples)))
 
 
@@ -126,7 +129,8 @@ def main():
     parser.add_argument("--most", type=int, help="samples of each operator and dtype")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    passed = fused = failed = untraced = 0
+    torch._logging.set_logs(dynamo=logging.ERROR)
+    passed = fused = failed = 0
     names = options.names or [name for name in OPERATORS if is_lowered(name)]
     for name in names:
         for dtype in (getattr(torch, each) for each in options.dtypes.split(",")):
@@ -137,14 +141,8 @@ def main():
                     failed += 1
                     print(f"FAIL {name} {dtype} {sample.summary()[:200]}\n     {error!r:.300}", flush=True)
                     continue
-                if regions is None:
-                    print(f"skip {name} {dtype}: AOTAutograd differs from eager mode with no backend", flush=True)
-                untraced, passed, fused = (
-                    untraced + (regions is None),
-                    passed + (regions is not None),
-                    fused + bool(regions),
-                )
-    print(f"{len(names)} operators: {passed} samples passed ({fused} fused), {failed} failed, {untraced} skipped")
+                passed, fused = passed + 1, fused + bool(regions)
+    print(f"{len(names)} operators: {passed} samples passed ({fused} with a fused region), {failed} failed")
     return bool(failed)
 
 

@@ -90,10 +90,10 @@ FUSED = {
     "count": lambda x, y: x[y > 0].sum() / x[y > 0].size,
     "lookup": lambda x, y: np.take(y[0], (np.abs(x) * 3).astype(int)) + y[[3, 1, 39]].sum(0),
     "loop": renormalise,
+    "products": lambda x, y: (np.tanh((x * 2) @ y.T) @ x, np.einsum("ij,ij->j", x, y)),
     "integers": lambda x, y: ((x * 100).astype(np.int16) // 7).sum(0),
 }
 IN_PART = {
-    "product": lambda x, y: np.tanh((x * 2) @ y.T) + 1,
     "running sum": lambda x, y: np.cumsum(x * y, axis=0) + 1,
     "join": lambda x, y: np.concatenate([x + 1, y * 2]) * 3,
     "median": lambda x, y: x - np.median(x * 2, axis=0),
@@ -144,6 +144,14 @@ def test_unknown_lengths_of_rows_and_of_other_dimensions():
     agrees(lambda r: (r * TABLE - r.mean(0), r.sum(1), r.max(), r * r[:, :1]), rows)
     agrees(lambda c: (c * 2, c.sum()), columns)
     assert onepass.jit(len)(rows) == (X[:, 0] > 0).sum()
+
+
+def test_blocks_of_many_lengths_share_plans_or_are_left_to_dask():
+    v, function = chunked(rng.normal(size=20_000), 400), lambda v: (np.cos(v) * v).sum()
+    before = onepass.cache_info().plans
+    agrees(function, v[v > 0])
+    agrees(function, v[:820].rechunk((tuple(range(1, 41)),)))
+    assert onepass.cache_info().plans <= before + 4
 
 
 def test_a_kernel_is_one_task_for_each_block_and_joins_the_tasks_that_make_them():

@@ -2,11 +2,10 @@
 
 import operator
 from collections import ChainMap
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import sympy
-import torch
 from torch import fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
@@ -25,7 +24,7 @@ LONE = "one small operator gains nothing from a kernel of its own"
 def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
     """The same function. It takes one list of inputs and empties it, so that they too can be freed early."""
     _compute_sizes(module.graph)
-    analysis, graph = Analysis(module.graph), fx.Graph()
+    analysis, graph = Analysis(module.graph, strict), fx.Graph()
     made: dict[fx.Node, fx.Node] = {}
 
     def value(node: fx.Node, known: MutableMapping[fx.Node, fx.Node] = made) -> fx.Node:
@@ -41,7 +40,7 @@ def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
             value(step)
         elif strict or step.is_worth_fusing:
             runner = Runner(step, strict)
-            call = graph.call_function(_named(runner.function(), len(graph.nodes)), tuple(map(value, step.inputs)))
+            call = graph.call_function(runner.function(), tuple(map(value, step.inputs)))
             call.meta[RUNNER] = runner
             for place, node in enumerate(step.outputs):
                 made[node] = graph.call_function(operator.getitem, (call, place))
@@ -52,11 +51,6 @@ def assemble(module: fx.GraphModule, strict: bool) -> fx.GraphModule:
     value(module.graph.output_node())
     graph.set_codegen(fx.graph._BoxedCodeGen())
     return fx.GraphModule(module, graph)
-
-
-def _named(function: Callable[..., Any], number: int) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = f"fused_{number}"
-    return function
 
 
 def _compute_sizes(graph: fx.Graph) -> None:
@@ -78,7 +72,7 @@ def _compute_sizes(graph: fx.Graph) -> None:
             known.setdefault(formula, fx.Proxy(node, tracer))
 
 
-def _mark_as_numbers(node: fx.Node, number: torch.SymInt | int) -> None:
+def _mark_as_numbers(node: fx.Node, number: object) -> None:
     if "val" not in node.meta:
         node.meta["val"] = number
         for operand in node.all_input_nodes:
