@@ -22,7 +22,7 @@ class Crossings:
         self._phase, self._axis = phase, sweep.axis
         stages = [item for item in sweep.body if isinstance(item, Stage) and phase.schedule.blocking]
         reads = (read for stage in stages if not stage.is_product for read in stage.reads if read not in phase.panels)
-        self._reads = {read: read for read in reads if read in phase.kernel.reads and self._crosses(read)}
+        self._reads = [read for read in dict.fromkeys(reads) if read in phase.kernel.reads and self._crosses(read)]
         plain = (stage for stage in stages if stage in writes and not stage.is_scattered and stage.kept >= stage.swept)
         unmasked = (stage for stage in plain if not (stage.is_update and assignment_masks(stage, phase.layouts)))
         self._writes = {stage: writes[stage] for stage in unmasked if self._crosses(writes[stage])}
@@ -31,15 +31,18 @@ class Crossings:
         return bool(self._reads or self._writes)
 
     def start_block(self, block: Bounds) -> None:
-        self._phase.panels |= {key: self._panel(x, block) for key, x in [*self._reads.items(), *self._writes.items()]}
+        for stage, destination in self._writes.items():
+            self._phase.panels[stage] = self._panel(destination, block)
         for read in self._reads:
+            self._phase.panels[read] = self._panel(read, block)
             self._transpose(read, block, partial(self._bring, read))
 
     def end_block(self, block: Bounds) -> None:
         for stage, destination in self._writes.items():
             self._transpose(destination, block, partial(self._send, stage))
-        for key in [*self._reads, *self._writes]:
-            del self._phase.panels[key]
+            del self._phase.panels[stage]
+        for read in self._reads:
+            del self._phase.panels[read]
 
     def _bring(self, read: Element) -> None:
         self._phase.panels[read].store(self._phase.load(read))

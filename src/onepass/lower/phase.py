@@ -42,7 +42,7 @@ class PhaseWriter:
         self._writes = {x: kernel.writes[x.node] for x in self.sweeps if stores and x.node in kernel.writes}
         self._updates: list[ssa.Store] = []
         self.panels: dict[Element | Stage, Stand] = {}
-        """What stands in for memory in the loops that are open: for an element that is read, or a stage that is stored."""
+        """What stands in for memory in the open loops: for an element that is read, or a stage that is stored."""
 
     def launch(self, members: Iterable[Member]) -> Launch:
         self._members = {member.stage: member for member in members}
