@@ -83,7 +83,7 @@ class _Printer:
                 values = [tiles.get(value, place, access.lanes) for place in access.places]
                 access.store(values, tiles.get(streaming) if streaming else None)
             case ssa.Prefetch(address):
-                self._access(address, (), address.axes).prefetch(0)
+                self._access(address, (), address.axes).prefetch_row()
             case ssa.Declare(accumulator, value):
                 for place in tiles.places(accumulator.axes):
                     initial = tiles.get(value, place, tiles.lanes(accumulator.axes))

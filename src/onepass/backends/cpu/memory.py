@@ -72,6 +72,12 @@ class Access:
         for place, line in itertools.product(self.places, lines):
             self._function.prefetch(self._function.advance(self._start(place), line, np.uint8))
 
+    def prefetch_row(self) -> None:
+        """NumPy does not align its arrays to cache lines, so a row usually reaches into one more."""
+        self.prefetch(0)
+        if self.is_contiguous and (size := self.lanes * self._dtype.itemsize) >= CACHE_LINE // 2:
+            self._function.prefetch(self._function.advance(self._start(self.places[-1]), size - 1, np.uint8))
+
     def only(self, place: Place) -> "Access":
         row = copy.copy(self)
         row.places = [place]
