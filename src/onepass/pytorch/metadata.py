@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +21,19 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE = 4096
 """Stands for a size that depends on data, and has no upper bound."""
 
+_DTYPES = {getattr(torch, dtype.name): dtype for dtype in DTYPES}
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _PYTORCH = f"{Path(torch.__file__).parent}/"
 
 
-@cache
-def _dtypes() -> dict[torch.dtype, DType]:
-    import ml_dtypes
-
-    return {getattr(torch, dtype.name): dtype for dtype in (*DTYPES, np.dtype(ml_dtypes.bfloat16))}
-
-
 def numpy_dtype(dtype: torch.dtype) -> DType:
-    if dtype not in _dtypes():
+    if dtype == torch.bfloat16:
+        import ml_dtypes  # On use, since it is slow to load.
+
+        return np.dtype(ml_dtypes.bfloat16)
+    if dtype not in _DTYPES:
         raise Declined(f"{dtype} is not compiled")
-    return _dtypes()[dtype]
+    return _DTYPES[dtype]
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
