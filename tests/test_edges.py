@@ -143,3 +143,22 @@ def test_groupings_stay_within_their_memory(monkeypatch):
         for _ in range(2):
             assert_agree(compiled(h, src, dst), convolve(h, src, dst))
         assert 0 < contents.memo().nbytes <= 100 * EDGES
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_one_changed_edge_is_seen_by_a_sweep_that_compares_as_it_goes(changed):
+    def inflow(rank, edges):
+        return np.bincount(edges[1], rank[edges[0]], len(rank))
+
+    def in_two_lists(rank, src, dst):
+        return np.bincount(dst, rank[src], len(rank))
+
+    rng = np.random.default_rng(0)
+    rank, edges = rng.random(500), rng.integers(0, 500, (2, 9001))
+    for function, lists in ((inflow, [edges]), (in_two_lists, edges)):
+        jitted = onepass.jit(function, strict=True)
+        for place in (1, 4507, 8999):
+            for _ in range(4):
+                np.testing.assert_allclose(jitted(rank, *lists), function(rank, *lists), rtol=1e-12)
+            edges[changed, place] = (edges[changed, place] + 1) % 500
+            np.testing.assert_allclose(jitted(rank, *lists), function(rank, *lists), rtol=1e-12)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onepass.fusion import advice
@@ -183,7 +183,7 @@ class Merger:
         computed = {stage.node for stage in (*ours, *theirs)}
         common = sorted((node for node in mine if node in other), key=lambda node: (node not in computed, -node.size))
         pairs = [(mine[node], other[node]) for node in common]
-        largest = max(mine.values(), key=_reach), max(other.values(), key=_reach)
+        largest = _widest(mine.values()), _widest(other.values())
         if not any(node in computed for node in common) and _reach(largest[0]) == _reach(largest[1]):
             pairs.append(largest)
         address = self._context.layouts.address
@@ -215,6 +215,11 @@ def _accesses(stages: Sequence[Stage]) -> dict[Node, Element]:
     """The widest access to each array."""
     elements = [element for stage in stages for element in (*stage.reads, stage.destination)]
     return {element.node: element for element in sorted(elements, key=_reach)}
+
+
+def _widest(elements: Iterable[Element]) -> Element:
+    """A gather says nothing of how axes move, so it loses a tie."""
+    return max(elements, key=lambda element: (_reach(element), all(index.is_affine for index in element.position)))
 
 
 def _reach(element: Element) -> int:

@@ -148,7 +148,9 @@ class Space:
             if isinstance(atom, Axis) and atom in self.tile_axis
         )
         buffer = self.buffers.setdefault(array, len(self.buffers))
-        return Address(buffer, self._writer.apply("add", base, offset) if base else offset, tuple(sorted(strides)))
+        streams = array not in self.scratch and not any(isinstance(atom, Lookup) for atom, _ in index.terms)
+        offset = self._writer.apply("add", base, offset) if base else offset
+        return Address(buffer, offset, tuple(sorted(strides)), streams)
 
     def value(self, index: Index) -> Tile:
         return self._sum(index, index, self._atom)

@@ -4,7 +4,8 @@ Once edges are grouped by the index that they scatter to, gathering by that inde
 on the receiving side, and one aggregation that feeds another, fuse under the ordinary rules.
 """
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,10 +14,11 @@ from onepass.ir import build, combiners
 from onepass.ir.graph import Graph, ancestry
 from onepass.ir.index import Axis, Index, axes_in, every_position
 from onepass.ir.nodes import Combiner, Gather, Input, Law, Map, Node, Reduce, Scatter, Splice, View
-from onepass.ir.operators import OPERATORS
+from onepass.ir.operators import BOOL, OPERATORS
 from onepass.ir.products import is_matrix_product
 
 EDGE_NUMBER = np.dtype(np.int32)
+_ANY = combiners.of_ufunc("bitwise_or", BOOL)
 FEWEST_EDGES, FEWEST_ROWS = 4096, 64
 FEWEST_FEATURES = 8
 """With no gather and fewer than this for each edge, a scatter is a histogram, and is better done directly."""
@@ -91,6 +93,31 @@ def group_edges(graph: Graph, longest_piece: Callable[[int, int], int], in_piece
     inputs = (*grouped.inputs, *(node for grouping in groupings for node in grouping.inputs))
     checks = tuple(new[check] for check in graph.checks if check not in once)
     return Grouped(replace(grouped, inputs=inputs, checks=checks, origins=origins), groupings, once)
+
+
+def comparing(grouped: Grouped, copies: Mapping[Node, Node]) -> Graph | None:
+    """The graph with a check that some inputs equal their copies, which become its last inputs.
+
+    Each row compares as many edges as it has, so the check shares its sweep. No edge may have been dropped.
+    """
+    graph, grouping, checks = grouped.graph, grouped.groupings[0], []
+    for array, copy in copies.items():
+        if grouping.key.size not in array.shape:
+            return None
+        edges_first = sorted(range(len(array.shape)), key=lambda dimension: array.shape[dimension] != grouping.key.size)
+        checks.append(build.transpose(differences(array, copy), edges_first))
+    by_shape = {x.shape: [y for y in checks if y.shape == x.shape] for x in checks}
+    either = (functools.reduce(functools.partial(build.apply, OPERATORS["bitwise_or"]), x) for x in by_shape.values())
+    totals = (any_of(build.reduce_pieces(_ANY, [x], [grouping.offsets])) for x in either)
+    return replace(graph, inputs=(*graph.inputs, *copies.values()), checks=(*graph.checks, *totals))
+
+
+def differences(values: Node, copy: Node) -> Node:
+    return build.apply(OPERATORS["not_equal"], values, build.cast(copy, values.dtype))
+
+
+def any_of(mask: Node) -> Node:
+    return build.reduce(_ANY, [mask], range(len(mask.shape)))
 
 
 def _inputs_of(node: Node) -> set[Node]:

@@ -108,10 +108,16 @@ def _release(keeper: Memo, identity: int) -> None:
 
 def recognise(array: Array, differ: Callable[[Array, Array], bool]) -> int | None:
     """A token that is equal only for equal contents, or None if these have not been remembered."""
+    token, copy = likely(array) or (None, None)
+    return token if copy is None or not differ(array, copy) else None
+
+
+def likely(array: Array) -> tuple[int, Array | None] | None:
+    """A token, and the copy that the array must equal for that to be its own. A frozen array needs none."""
     if token := _frozen.get(id(array)):
-        return token
+        return token, None
     kept = memo(device_of(array)).get(_hint(array))
-    return int(kept[1]) if kept and not differ(array, kept[0]) else None
+    return (int(kept[1]), kept[0]) if kept else None
 
 
 def remember(array: Array, copy: Array) -> int:

@@ -6,13 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onepass.ir import build, combiners
+from onepass.ir import build
 from onepass.ir.graph import graph_of
 from onepass.ir.nodes import DType, Node, Shape
-from onepass.ir.operators import BOOL, OPERATORS
-from onepass.passes.edges import EDGE_NUMBER
+from onepass.passes.edges import EDGE_NUMBER, any_of, differences
 from onepass.runtime import contents
-from onepass.runtime.device import Array, Run, Target, device_of
+from onepass.runtime.device import HOST, Array, Run, Target, device_of
 from onepass.runtime.template import Template
 
 PATIENCE = 2
@@ -22,6 +21,11 @@ LONGEST_WAIT = 64
 
 Tokens: TypeAlias = Mapping[int, int]
 """For each edge list, by its place among the inputs, a number that stands for its contents."""
+Layout: TypeAlias = tuple[DType, Shape, tuple[int, ...]]
+
+
+def layout_of(array: Array) -> Layout:
+    return array.dtype, array.shape, tuple(stride // array.itemsize for stride in array.strides)
 
 
 class EdgeLists:
@@ -44,6 +48,15 @@ class EdgeLists:
         tokens = {place: found[place] or contents.remember(x, self._copy(x)) for place, x in lists.items()}
         return tokens if misses <= PATIENCE else None
 
+    def likely(self, arrays: Sequence[Array]) -> tuple[Tokens, dict[int, Array]]:
+        """The tokens that these have if they equal the copies given with them. No copies, unless that is likely."""
+        found = {place: contents.likely(arrays[place]) for place in self._places if not self._misses}
+        kept = {place: pair for place, pair in found.items() if pair}
+        if len(kept) < len(self._places) or device_of(arrays[0]) != HOST:
+            return {}, {}
+        copies = {place: copy for place, (_, copy) in kept.items() if copy is not None}
+        return {place: token for place, (token, _) in kept.items()}, copies
+
     def reorder(self, index: Array, order: Array) -> Array:
         return self._run(_reordered, index, order)
 
@@ -59,11 +72,10 @@ class EdgeLists:
         return array.copy()
 
     def _run(self, formula: Callable[..., Node], *arrays: Array) -> Array:
-        layouts = ((x.dtype, x.shape, tuple(stride // x.itemsize for stride in x.strides)) for x in arrays)
-        result: Array = self._compiled(formula, *layouts)(*arrays)[0]
+        result: Array = self._compiled(formula, *map(layout_of, arrays))(*arrays)[0]
         return result
 
-    def _compile(self, formula: Callable[..., Node], *layouts: tuple[DType, Shape, tuple[int, ...]]) -> Run:
+    def _compile(self, formula: Callable[..., Node], *layouts: Layout) -> Run:
         inputs = [build.array(*layout) for layout in layouts]
         return Template(graph_of([formula(*inputs)], inputs=inputs), (), self._target).with_constants(())
 
@@ -77,5 +89,4 @@ def _narrow_copy(values: Node) -> Node:
 
 
 def _any_differs(values: Node, kept: Node) -> Node:
-    differs = build.apply(OPERATORS["not_equal"], values, build.cast(kept, values.dtype))
-    return build.reduce(combiners.of_ufunc("bitwise_or", BOOL), [differs], range(len(values.shape)))
+    return any_of(differences(values, kept))

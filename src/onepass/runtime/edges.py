@@ -1,17 +1,20 @@
 """Runs a graph that scatters over edges, and remembers their groupings for as long as the edges stay the same."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
+from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry, graph_of
 from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Const, Node
-from onepass.passes.edges import Grouped, Grouping, group_edges, narrowed
+from onepass.passes.edges import Grouped, Grouping, comparing, group_edges, narrowed
 from onepass.passes.share import share
 from onepass.runtime import contents, sorting
 from onepass.runtime.device import Array, Run, Target, device_of
-from onepass.runtime.edge_lists import EdgeLists, Tokens
+from onepass.runtime.driver import CheckFailed
+from onepass.runtime.edge_lists import EdgeLists, Layout, Tokens, layout_of
 from onepass.runtime.template import Template, Watch
 
 WIDE = 8
@@ -33,11 +36,17 @@ class EdgeTemplate:
         self._groupings = {x: derivation([x.key, *x.indices], (), x.rows) for x in grouped.groupings}
         self._lists = EdgeLists({place for derived in self._groupings.values() for place in derived.places}, target)
         self._is_wide = all(grouping.width >= WIDE for grouping in self._groupings)
+        self._grouped, self._comparing = grouped, cache(self._compile_comparing)
+        self._may_presume = not self._is_wide and not graph.updates
 
     def with_constants(self, constants: Sequence[bytes]) -> Run:
         bound: Callable[[Template], Run] = cache(lambda template: template.with_constants(constants))
 
         def run(*arrays: Array) -> tuple[Any, ...]:
+            if self._may_presume and (presumed := self._presumed(arrays, constants)):
+                template, extra = presumed
+                with suppress(CheckFailed):
+                    return bound(template)(*arrays, *extra)
             tokens = self._lists.recognise(arrays)
             if tokens is None and not self._is_wide:
                 return bound(self._direct)(*arrays)
@@ -52,6 +61,27 @@ class EdgeTemplate:
             return bound(template)(*arrays, *(array for group in groups.values() for array in group))
 
         return self._target.on_device(run)
+
+    def _presumed(self, arrays: Sequence[Array], constants: Sequence[bytes]) -> tuple[Template, list[Array]] | None:
+        """A run on the groups of the last call's edges, which compares the edges as it goes, and its extra inputs.
+
+        With few values for each edge the comparison is much of the work, and it can use the time that gathers wait.
+        """
+        tokens, copies = self._lists.likely(arrays)
+        if not copies or self._checks.known(arrays, tokens, constants) is None:
+            return None
+        extra: list[Array] = []
+        for grouping, derived in self._groupings.items():
+            group = derived.known(arrays, tokens, constants)
+            if group is None or _has_pieces(grouping, group) or group[0][-1] != grouping.key.size:
+                return None
+            extra += group
+        template = self._comparing(*((place, layout_of(copy)) for place, copy in copies.items()))
+        return (template, [*extra, *copies.values()]) if template else None
+
+    def _compile_comparing(self, *copies: tuple[int, Layout]) -> Template | None:
+        graph = comparing(self._grouped, {self._graph.inputs[place]: build.array(*layout) for place, layout in copies})
+        return self._compile(graph) if graph else None
 
     @cached_property
     def _direct(self) -> Template:
@@ -105,13 +135,17 @@ class _Derivation:
 
         if tokens is None:
             return derive()
-        key = (self._question, *(tokens[place] for place in self.places), *(constants[slot] for slot in self._slots))
-        memo = contents.memo(device_of(arrays[0]))
-        found = memo.get(key)
+        found = self.known(arrays, tokens, constants)
         if found is None:
             found = derive()
-            memo.put(key, found)
+            contents.memo(device_of(arrays[0])).put(self._key(tokens, constants), found)
         return found
+
+    def known(self, arrays: Sequence[Array], tokens: Tokens, constants: Sequence[bytes]) -> Sequence[Array] | None:
+        return contents.memo(device_of(arrays[0])).get(self._key(tokens, constants))
+
+    def _key(self, tokens: Tokens, constants: Sequence[bytes]) -> contents.Key:
+        return self._question, *(tokens[place] for place in self.places), *(constants[slot] for slot in self._slots)
 
 
 @lru_cache(1024)

@@ -74,6 +74,8 @@ class Access:
 
     def prefetch_row(self) -> None:
         """NumPy does not align its arrays to cache lines, so a row usually reaches into one more."""
+        if self.lanes == 1 and all(isinstance(stride, int) for stride in self._strides.values()):
+            self.places = list({0: self.places[0], len(self.places) - 1: self.places[-1]}.values())  # A few neighbours.
         self.prefetch(0)
         if self.is_contiguous and (size := self.lanes * self._dtype.itemsize) >= CACHE_LINE // 2:
             self._function.prefetch(self._function.advance(self._start(self.places[-1]), size - 1, np.uint8))
@@ -200,7 +202,7 @@ class Access:
 
     def _load_masked(self) -> list[Value]:
         # Masked loads do not train every processor's own prefetcher.
-        if self.is_contiguous and self.lanes > 1:
+        if self._address.streams and self.lanes > 1:
             self.prefetch(PREFETCH_BYTES if self._stride == 1 else -PREFETCH_BYTES)
         return [self._ordered(masked.load(self._function, *self._target(place), self._dtype)) for place in self.places]
 
