@@ -17,9 +17,9 @@ from pathlib import Path
 
 import inputs
 import numpy as np
+import run
 import torch
 from overheads import MB, resident
-from run import WARM_HEAP
 
 ENGINES = ("onepass", "eager", "inductor")
 VERTICES, EDGES, FEATURES, HEADS = 20_000, 320_000, 64, 4
@@ -31,6 +31,8 @@ PRETRAINED = {
     "microsoft/resnet-50": ("AutoModelForImageClassification", (4, 3, 224, 224)),
 }
 LAYER_SPEED, ATTENTION_MEMORY, MODEL_SPEED, COMPILE_SPEED = 2, 3, 0.95, 3
+MOST_OVERHEAD = 1.15
+"""A program's time through PyTorch, over its time through NumPy."""
 
 
 def graph_layer(name, features, heads):
@@ -99,7 +101,7 @@ def in_subprocess(function, name, engine, calls, tunables=None):
     """Peers are timed with a heap that keeps its pages, which is their best case."""
     with tempfile.TemporaryDirectory() as folder:
         caches = {name: f"{folder}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "ONEPASS_CACHE_DIR")}
-        tunables = tunables or ("" if engine == "onepass" else WARM_HEAP)
+        tunables = tunables or ("" if engine == "onepass" else run.WARM_HEAP)
         env = os.environ | caches | {"OMP_PROC_BIND": "true", "GLIBC_TUNABLES": tunables}
         command = [sys.executable, __file__, "--worker", json.dumps([function.__name__, name, engine, calls])]
         output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, text=True).stdout
@@ -117,7 +119,7 @@ def agree(runs):
 
 def show(title, runs, key, need=None):
     """Print a row. Gives the better peer's figure over ours, or 0 if our answer is wrong."""
-    figures = {engine: run[key] for engine, run in runs.items() if key != "compile_s" or engine != "eager"}
+    figures = {engine: found[key] for engine, found in runs.items() if key != "compile_s" or engine != "eager"}
     ratio = min(figure for engine, figure in figures.items() if engine != "onepass") / figures["onepass"]
     verdict = "WRONG" if not agree(runs) else "" if need is None else "ok" if ratio >= need else "MISSED"
     cells = "".join(f"{figures[engine]:10.1f}" if engine in figures else f"{'-':>10}" for engine in ENGINES)
@@ -146,9 +148,23 @@ def check_pretrained(names, engines, calls):
             yield show(name, runs, "compile_s", COMPILE_SPEED) >= COMPILE_SPEED
 
 
+def check_programs():
+    options = argparse.Namespace(seed=0, scale=1.0, seconds=1.0, device="cpu", stock_heap=False, cold=False)
+    names = [name for family in inputs.FAMILIES.values() for name in family]
+    with tempfile.TemporaryDirectory() as folder:
+        results = {engine: run.in_subprocess(engine, names, options, folder) for engine in ("onepass-torch", "onepass")}
+    missed = [
+        name for name, ratio in run.report(results, names, "onepass-torch", "ms").items() if ratio < 1 / MOST_OVERHEAD
+    ]
+    print(f"MISSED: {', '.join(missed)}" if missed else "ok")
+    return not missed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"layers, pretrained, or any of: {', '.join([*LAYERS, *PRETRAINED])}")
+    parser.add_argument(
+        "names", nargs="*", help=f"layers, pretrained, programs, or any of: {', '.join([*LAYERS, *PRETRAINED])}"
+    )
     parser.add_argument("--calls", type=int, default=15)
     parser.add_argument("--no-inductor", action="store_true", help="for a quick look; it flatters the ratios")
     parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
@@ -158,13 +174,15 @@ def main():
         torch.manual_seed(0)
         print(json.dumps(globals()[options.worker[0]](*options.worker[1:])))
         return 0
-    if unknown := set(options.names) - {"layers", "pretrained", *LAYERS, *PRETRAINED}:
+    if unknown := set(options.names) - {"layers", "pretrained", "programs", *LAYERS, *PRETRAINED}:
         parser.error(f"unknown: {', '.join(unknown)}")
     engines, verdicts = ENGINES[:2] if options.no_inductor else ENGINES, []
     print(f"{'':40}{'unit':>10}{''.join(f'{engine:>10}' for engine in ENGINES)}{'ratio':>7}{'need':>7}")
     for group, members, check in (("layers", LAYERS, check_layers), ("pretrained", PRETRAINED, check_pretrained)):
         names = [name for name in members if not options.names or {name, group} & set(options.names)]
         verdicts += check(names, engines, options.calls)
+    if not options.names or "programs" in options.names:
+        verdicts.append(check_programs())
     return 0 if all(verdicts) else 1
 
 

@@ -93,6 +93,15 @@ def test_assignment_to_slices_is_one_kernel():
     assert_matches(f, torch.randn(30, 30, requires_grad=True))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_numbers_are_rounded_where_eager_mode_rounds_them(dtype):
+    def f(x, single):
+        return x + 0.1234, 0.1234 - x, x * 0.1234, x / single, single * x, x + single, x % 0.3, x > 0.1234, 3 / x
+
+    args = torch.randn(1024).to(dtype), torch.tensor(0.1234)
+    torch.testing.assert_close(compiled(f)(*args), f(*args), rtol=0, atol=0)
+
+
 def test_random_numbers_are_eagers():
     def f(x):
         late = torch.rand_like(x @ x)

@@ -21,7 +21,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE = 4096
 """Stands for a size that depends on data, and has no upper bound."""
 
-_DTYPES = {getattr(torch, dtype.name): dtype for dtype in DTYPES}
+_DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in DTYPES}
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _PYTORCH = f"{Path(torch.__file__).parent}/"
 
@@ -30,7 +30,8 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
     if dtype == torch.bfloat16:
         import ml_dtypes  # On use, since it is slow to load.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        narrow: DType = np.dtype(ml_dtypes.bfloat16)
+        return narrow
     if dtype not in _DTYPES:
         raise Declined(f"{dtype} is not compiled")
     return _DTYPES[dtype]

@@ -24,7 +24,8 @@ def _on_tensors(program: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     modules = tuple([place for place, x in enumerate(args) if isinstance(x, torch.nn.Module)])
     arguments = [_members(x) if place in modules else x for place, x in enumerate(args)], kwargs
     call = _Call(program, modules, arguments)
-    outputs = _Step.apply(call, *[x for _, x in leaves(arguments) if isinstance(x, torch.Tensor)])
+    tensors = [x for _, x in leaves(arguments) if isinstance(x, torch.Tensor)]
+    outputs = _Step.apply(call, *tensors)  # type: ignore[no-untyped-call]
     return rebuilt(call.results, outputs)
 
 

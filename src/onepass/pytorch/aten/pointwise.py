@@ -12,7 +12,17 @@ from torch import fx
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import BOOL, Term, apply, check_none, term, where, widened
 from onepass.ir.nodes import DType, Node
-from onepass.pytorch.aten.table import Objection, Role, Rule, common_dtype, converted, no_objection, operand, row
+from onepass.pytorch.aten.table import (
+    Objection,
+    Role,
+    Rule,
+    common_dtype,
+    converted,
+    no_objection,
+    operand,
+    opmath,
+    row,
+)
 from onepass.pytorch.metadata import example, torch_dtype
 
 SAME_NAMES = """
@@ -22,7 +32,6 @@ SAME_NAMES = """
 OTHER_NAMES = {
     "abs": "absolute",
     "neg": "negative",
-    "mul": "multiply",
     "bitwise_not": "invert",
     "clamp_min": "maximum",
     "clamp_max": "minimum",
@@ -53,7 +62,7 @@ def formula(names: str, operands: int | None = None, objection: Objection = no_o
 
     def register(function: Rule) -> Rule:
         def rule(dtype: DType, /, *args: Any, **kwargs: Any) -> Any:
-            terms = [x if x is None else operand(x, dtype) for x in args[:operands]]
+            terms = [x if x is None else operand(converted(x, dtype), dtype) for x in args[:operands]]
             return function(*terms, *args[len(terms) :], **kwargs)
 
         row(names, Role.MAP, objection)(rule)
@@ -93,24 +102,36 @@ formula("rsqrt")(SMALL_POWERS[-0.5])
 formula("frac")(lambda x: x - np.trunc(x))
 formula("round.default")(lambda x: np.rint(x) if _kind(x) == "f" else x)
 formula("sign sgn")(lambda x: x if _kind(x) == "b" else where(x > 0, _like(x, 1), where(x < 0, np.sign(x), 0)))
-formula("addcmul")(lambda x, a, b, value=1: x + _like(x, value) * a * b)
+formula("addcmul")(lambda x, a, b, value=1: _add_product(x, _like(x, value) * a, b))
 formula("addcdiv")(lambda x, a, b, value=1: x + _like(x, value) * a / b)
 formula("xlogy")(lambda x, y: where((x == 0) & (y == y), 0, x * np.log(y)))
 
 
-@formula("add", 2)
-def add(a: Any, b: Any, alpha: Any = 1) -> Any:
+def _add_product(x: Any, a: Any, b: Any) -> Any:
+    """PyTorch's vector loops round this once."""
+    return term("fma", a, b, x) if _kind(x) == "f" else x + a * b
+
+
+@row("add", Role.MAP)
+def add(dtype: DType, a: Any, b: Any, alpha: Any = 1, is_subtracted: bool = False) -> Any:
+    x, y, scale = (operand(converted(each, dtype), dtype) for each in (a, b, alpha))
     if alpha == 1:
-        return a + b
-    return term("fma", _like(a, alpha), b, a) if _kind(a) == "f" else a + _like(a, alpha) * b
+        return x - y if is_subtracted else x + y
+    return _add_product(x, -scale if is_subtracted else scale, y)
 
 
-@formula("sub", 2)
-def subtract(a: Any, b: Any, alpha: Any = 1) -> Any:
-    return a - b if alpha == 1 else add(a, b, -alpha)
+row("sub", Role.MAP)(lambda dtype, a, b, alpha=1: add(dtype, a, b, alpha, is_subtracted=True))
+row("rsub", Role.MAP)(lambda dtype, a, b, alpha=1: add(dtype, b, a, alpha, is_subtracted=True))
 
 
-formula("rsub", 2)(lambda a, b, alpha=1: subtract(b, a, alpha))
+def _scale(name: str, dtype: DType, x: Any, factor: Any) -> Any:
+    """In these two alone, a second operand of one element is not rounded to 16 bits."""
+    is_single = type(factor) is not Node or factor.size == 1
+    return term(name, operand(converted(x, dtype), dtype), operand(factor, opmath(dtype) if is_single else dtype))
+
+
+row("mul", Role.MAP)(partial(_scale, "multiply"))
+row("div.Tensor div.Scalar", Role.MAP)(partial(_scale, "divide"))
 
 
 def _divisor(b: Any) -> Any:
@@ -124,7 +145,6 @@ def _if_narrow(node: fx.Node) -> str | None:
     return "PyTorch rounds each step of it to 16 bits" if is_narrow else None
 
 
-@formula("div.Tensor div.Scalar")
 @formula("div.Tensor_mode div.Scalar_mode", objection=_if_narrow)
 def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
