@@ -1,19 +1,19 @@
 """Runs one formula over arrays, with nothing of the compiler but its LLVM builder."""
 
 import ctypes
-import platform
+from contextlib import suppress
 
 import numpy as np
 
 from onepass.backends.cpu.builder import Function, Pointer, module_text
-from onepass.backends.cpu.machine import Code, Processor, host
+from onepass.backends.cpu.machine import Code, at_level, host
 
 # The host, and those of its ancestors that take other paths through the formulas or through LLVM.
 PROCESSORS = {"host": host()}
-if platform.machine() in ("x86_64", "AMD64"):
-    PROCESSORS["baseline"] = Processor("x86-64", "")
+with suppress(ValueError):
+    PROCESSORS["baseline"] = at_level("x86-64")
     if host().has("avx512f"):
-        PROCESSORS["avx2"] = Processor("haswell", "+avx2,+fma,+f16c")
+        PROCESSORS["avx2"] = at_level("x86-64-v3")
 
 
 def loop_text(formula, dtypes, lanes, processor):

@@ -97,7 +97,7 @@ def test_a_folder_that_cannot_be_made_is_done_without(folder):
 
 
 def test_a_read_only_cache_serves_what_it_has(monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError(errno.EROFS, "Read-only file system")
 
     is_built("a")

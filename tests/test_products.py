@@ -10,8 +10,6 @@ from fusing import arguments, assert_agree, fuses, integers, normal
 from numpy.lib.stride_tricks import sliding_window_view
 
 import onepass
-from onepass.backends.cpu import machine
-from onepass.runtime import program
 
 BACKENDS = ["cpu", "interpreter", "gpu-interpreter", "triton-interpreter"]
 
@@ -32,20 +30,6 @@ def check(function, *makers, backends=("cpu",), kernels=None):
             assert_agree(onepass.jit(function, strict=True)(*arguments(makers)), expected)
     report = onepass.explain(function, *arguments(makers))
     assert kernels in (None, len(report.kernels) + len(report.library_calls)), report
-
-
-@pytest.fixture(params=["", "-avx512", "-avx512,-avx2,-fma,-avxvnni"])
-def older_processor(request, monkeypatch):
-    lacking = [name[1:] for name in request.param.split(",") if name]
-    features = (
-        f"-{name[1:]}" if any(name[1:].startswith(x) for x in lacking) else name
-        for name in machine.host().features.split(",")
-    )
-    processor = machine.Processor(machine.host().name, ",".join(features))
-    monkeypatch.setattr(machine, "host", lambda: processor)
-    program._template.cache_clear()
-    yield processor
-    program._template.cache_clear()
 
 
 X, W = single(37, 53), single(53, 19)
@@ -329,12 +313,6 @@ def test_the_largest_bytes_do_not_saturate():
     x, w = np.full((9, 4000), 255, np.uint8), np.full((4000, 9), -128, np.int8)
     got = onepass.jit(lambda x, w: x.astype(np.int64) @ w.astype(np.int64), strict=True)(x, w)
     np.testing.assert_array_equal(got, np.full((9, 9), 255 * -128 * 4000))
-
-
-def test_older_processors_agree(older_processor):
-    check(CASES["test_attention_is_one_kernel"][0], single(2, 70, 9), single(2, 50, 9), single(2, 50, 11))
-    check(quantised, every_byte(np.uint8, 37, 64), every_byte(np.int8, 64, 19), 120, 0, 2.0**-9)
-    check(lambda x, w: np.tanh((x[1:] + 1) @ w[::-1][::-1, 2:] / 20), single(200, 300), single(300, 200))
 
 
 def test_a_gpu_leaves_a_long_product_to_its_library_and_says_why():

@@ -8,13 +8,14 @@ limit of their own, so that making room never reads more than a small folder.
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 
 import platformdirs
 
+from onepass import system
 from onepass.log import DEBUG, log
 
 SHELVES = 64
@@ -46,9 +47,8 @@ def cached(key: Sequence[str | int], build: Callable[[], bytes]) -> bytes:
 
 def folder() -> Path:
     """This user's own."""
-    return Path(
-        os.environ.get("ONEPASS_CACHE_DIR") or platformdirs.user_cache_dir("onepass"), f"kernels-{os.geteuid()}"
-    )
+    root = os.environ.get("ONEPASS_CACHE_DIR") or platformdirs.user_cache_dir("onepass", appauthor=False)
+    return Path(root, f"kernels-{system.user()}")
 
 
 def entries() -> dict[Path, int]:
@@ -68,45 +68,35 @@ def clear() -> dict[Path, int]:
     return removed
 
 
-@contextmanager
-def _shelf(digest: bytes) -> Iterator[int]:
-    """A descriptor of a folder that only this user can enter. Unlike a path, it cannot be swapped once checked."""
-    path = folder() / f"{digest[0] % SHELVES:02}"
-    path.mkdir(0o700, parents=True, exist_ok=True)
-    shelf = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        status = os.fstat(shelf)
-        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-            raise PermissionError(f"{path} is not private")
-        yield shelf
-    finally:
-        os.close(shelf)
+def _shelf(digest: bytes) -> AbstractContextManager[system.Folder]:
+    return system.private_folder(folder() / f"{digest[0] % SHELVES:02}")
 
 
-def _read(shelf: int, digest: bytes) -> bytes | None:
-    with open(_name(digest), "rb", opener=partial(os.open, dir_fd=shelf)) as file:
+def _read(shelf: system.Folder, digest: bytes) -> bytes | None:
+    with open(_entry(shelf, digest), "rb", opener=partial(os.open, dir_fd=shelf.descriptor)) as file:
         checksum, contents = file.read(_CHECKSUM_BYTES), file.read()
-        with suppress(OSError):  # A read-only cache still serves.
-            os.utime(file.fileno())
+    with suppress(OSError):  # A read-only cache still serves.
+        os.utime(_entry(shelf, digest), dir_fd=shelf.descriptor)
     return contents if checksum == _checksum(digest, contents) else None
 
 
-def _write(shelf: int, digest: bytes, contents: bytes) -> None:
-    with open(_name(digest), "wb", opener=partial(os.open, mode=0o600, dir_fd=shelf)) as file:
+def _write(shelf: system.Folder, digest: bytes, contents: bytes) -> None:
+    with open(_entry(shelf, digest), "wb", opener=partial(os.open, mode=0o600, dir_fd=shelf.descriptor)) as file:
         file.write(_checksum(digest, contents) + contents)
 
 
-def _make_room(shelf: int, size: int) -> None:
+def _make_room(shelf: system.Folder, size: int) -> None:
     """Keep the most recently used entries that fit beside a new one."""
-    found = [(name, os.stat(name, dir_fd=shelf)) for name in os.listdir(shelf) if name.endswith(SUFFIX)]
-    for name, status in sorted(found, key=lambda entry: -entry[1].st_mtime_ns):
+    paths = (shelf.path / name for name in shelf.names() if name.endswith(SUFFIX))
+    found = [(path, os.stat(path, dir_fd=shelf.descriptor)) for path in paths]
+    for path, status in sorted(found, key=lambda entry: -entry[1].st_mtime_ns):
         size += max(status.st_size, _BLOCK_BYTES)
         if size > SHELF_BYTES:
-            os.unlink(name, dir_fd=shelf)
+            os.unlink(path, dir_fd=shelf.descriptor)
 
 
-def _name(digest: bytes) -> str:
-    return digest.hex() + SUFFIX
+def _entry(shelf: system.Folder, digest: bytes) -> Path:
+    return shelf.path / (digest.hex() + SUFFIX)
 
 
 def _checksum(digest: bytes, contents: bytes) -> bytes:

@@ -27,6 +27,8 @@ def run() -> int:
         *(("GPU", gpu) for gpu in _gpus()),
         ("Cache", f"{disk_cache.folder()} ({cached})"),
     ]
+    if machine.REQUESTED_LEVEL:
+        rows.append(("Level", f"ONEPASS_CPU is set, so code uses only what {machine.REQUESTED_LEVEL} has"))
     if options.DISABLED:
         rows.append(("Disabled", "ONEPASS_DISABLE is set, so everything runs as plain NumPy"))
     for name, value in rows:

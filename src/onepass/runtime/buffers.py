@@ -6,7 +6,6 @@ allocates and frees them itself, through a memory handler (NEP 49), so they own 
 
 import ctypes
 import math
-import os
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cache, partial
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from onepass import system
 from onepass.runtime import buffers_code, limits, native
 
 POOLED_BYTES = 128 << 10
@@ -64,7 +64,7 @@ class Pool:
         functions = map(code.address, ("take", "take_zeroed", "resize", "give"))
         self.context = _context_with(_Handler(b"onepass", 1, self._state, *functions))
         """Arrays that are made in this context come from the pool."""
-        os.register_at_fork(after_in_child=self._start_afresh)
+        system.at_fork(after_in_child=self._start_afresh)
 
     @property
     def spare_bytes(self) -> int:

@@ -5,13 +5,12 @@ Each block is a mapping of its own, with a header just before its data. Spare bl
 Nothing ever waits for the list: whoever finds it in use maps or unmaps a block without it.
 """
 
-import mmap
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onepass.formulas.value import Value
-from onepass.runtime.native import Routine, nonzero
+from onepass.runtime import system_code
+from onepass.runtime.native import Routine, c_long, nonzero
 
 # Offsets in the pool, and from a block's data.
 BUSY, NEWEST, CAP, SPARE_BYTES, SWEEPING, MAPPED, POOL_BYTES = range(0, 56, 8)
@@ -19,7 +18,6 @@ CAPACITY, OLDER, AGE = -8, -16, -24
 
 MOST_BLOCKS = 256
 IDLE_SECONDS = 3
-HUGE_BYTES = 4 << 20  # Where NumPy starts to ask for huge pages.
 PAGE = 4096
 
 
@@ -44,13 +42,9 @@ def _map() -> Routine:
     f = Routine("map_block", "pool", "size")
     pool, size = f.arguments
     capacity = size + (size >> 5)  # Room for a slightly larger array. Until one comes, it is only addresses.
-    protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    start = f.invoke("mmap", 0, capacity + PAGE, protection, flags, -1, 0)
-    with f.when(start.equal(-1)):
+    start = system_code.map_pages(f, capacity + PAGE)
+    with f.when(start.equal(0)):
         f.return_(0)
-    if hasattr(mmap, "MADV_HUGEPAGE") and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
-        with f.when(size >= HUGE_BYTES):
-            f.invoke("madvise", start, capacity + PAGE, mmap.MADV_HUGEPAGE)
     # A load waits for a recent store to the same place in another page. NumPy's large arrays start 16 bytes into a
     # page, so ours start well away from there, and from one another.
     block = start + 1024 + (f.update(pool + MAPPED, "add", 3) & 7) * 384
@@ -62,7 +56,7 @@ def _map() -> Routine:
 def _unmap() -> Routine:
     f = Routine("unmap_block", "block")
     (block,) = f.arguments
-    f.invoke("munmap", block & -PAGE, f.read(block + CAPACITY) + PAGE)
+    system_code.unmap_pages(f, block & -PAGE, f.read(block + CAPACITY) + PAGE)
     return f
 
 
@@ -96,7 +90,7 @@ def _sweep(trim: Routine) -> Routine:
     (pool,) = f.arguments
     sweeping = f.variable(f.word(1))
     with f.while_(lambda: nonzero(sweeping.get())):
-        f.invoke("sleep", 1)
+        system_code.sleep(f, 1)
         with _if_free(f, pool):
             f.invoke(trim.address, pool, f.read(pool + CAP), 1)
             sweeping.set(f.read(pool + NEWEST))
@@ -148,7 +142,8 @@ def _give(unmap: Routine, trim: Routine, sweep: Routine) -> Routine:
         unwanted.set(0)
         f.invoke(trim.address, pool, f.read(pool + CAP), 0)
         with f.when(f.read(pool + SWEEPING).equal(0)):
-            f.write(pool + SWEEPING, f.invoke("PyThread_start_new_thread", sweep.address, pool) + 1)  # -1 is failure.
+            thread = c_long(f.invoke("PyThread_start_new_thread", sweep.address, pool))
+            f.write(pool + SWEEPING, thread + 1)  # -1 is failure.
     with f.when(nonzero(unwanted.get())):
         f.invoke(unmap.address, block)
     return f

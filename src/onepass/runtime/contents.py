@@ -1,7 +1,6 @@
 """Remembers what was worked out from arrays, by their contents. Identity would go stale, and miss a rebuilt array."""
 
 import itertools
-import os
 import threading
 import weakref
 from collections import OrderedDict, deque
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onepass import system
 from onepass.runtime import cuda, limits
 from onepass.runtime.device import HOST, Array, Device, device_of
 
@@ -32,7 +32,7 @@ class Memo:
         self._entries: OrderedDict[tuple[int, Key], Sequence[Array]] = OrderedDict()
         self._dead: deque[int] = deque()
         self._lock = threading.Lock()
-        os.register_at_fork(before=self._lock.acquire, after_in_parent=self._release, after_in_child=self._release)
+        system.at_fork(before=self._lock.acquire, after_in_parent=self._release, after_in_child=self._release)
 
     def get(self, key: Key) -> Sequence[Array] | None:
         place = self._stream(), key

@@ -2,10 +2,11 @@
 
 import math
 import os
-import resource
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
+
+from onepass import system
 
 
 def usable_cores() -> int:
@@ -14,9 +15,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return min(limit for limit in (physical, address_space, *cgroup_memory()) if limit > 0)
+    return min(limit for limit in (*system.memory_limits(), *cgroup_memory()) if limit > 0)
 
 
 @cache

@@ -76,6 +76,11 @@ def c_int(word: Value) -> Value:
     return word.astype(np.int32).astype(WORD)
 
 
+def c_long(word: Value) -> Value:
+    """Half a word on Windows."""
+    return word.astype(ctypes.c_long).astype(WORD)
+
+
 def nonzero(word: Value) -> Value:
     return word.astype(BOOL)
 

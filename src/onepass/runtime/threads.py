@@ -13,6 +13,7 @@ from functools import cache
 
 import numpy as np
 
+from onepass import system
 from onepass.runtime import limits, native, threads_code
 
 _METH_FASTCALL = 0x80
@@ -51,7 +52,8 @@ def job(
 
 def _team_starter() -> int:
     """The address of GOMP_parallel, or 0. LLVM's and Intel's libraries have it too."""
-    return ctypes.cast(getattr(ctypes.CDLL(None), "GOMP_parallel", 0), ctypes.c_void_p).value or 0
+    everything = ctypes.pythonapi  # The whole process, except on Windows.
+    return ctypes.cast(getattr(everything, "GOMP_parallel", 0), ctypes.c_void_p).value or 0
 
 
 @cache
@@ -65,11 +67,11 @@ def launcher() -> Callable[..., None]:
 
     def reset() -> None:
         ctypes.memset(pool, 0, threads_code.POOL_BYTES)
-        native.word_at(pool + threads_code.MAIN_THREAD).value = threading.main_thread().ident or 0
+        native.word_at(pool + threads_code.MAIN_THREAD).value = ctypes.c_long(threading.main_thread().ident or 0).value
         native.word_at(pool + threads_code.ARRAY_TYPE).value = id(np.ndarray)
 
     reset()
-    os.register_at_fork(after_in_child=reset)
+    system.at_fork(after_in_child=reset)
     definition = _MethodDefinition(b"launch", code.address("launch"), _METH_FASTCALL)
     native.keep_forever(definition)
     new_builtin = native.python_function(

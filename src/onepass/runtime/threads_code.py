@@ -7,11 +7,9 @@ ends when every chunk is done, so it never waits for a thread that took none.
 A job that names an OpenMP library seats its threads instead, so that two pools never spin against each other.
 """
 
-import sys
-import time
-
 from onepass.formulas.value import Value
-from onepass.runtime.native import Routine, Word, c_int, nonzero
+from onepass.runtime import system_code
+from onepass.runtime.native import Routine, Word, c_int, c_long, nonzero
 
 # Offsets in a job, a pool and a seat. What different threads write is on different cache lines.
 PHASE, CHUNKS, THREADS, INTERRUPTIBLE, TEAM, PARAMETERS = range(0, 48, 8)
@@ -33,7 +31,6 @@ SIGNAL_NANOSECONDS = 100_000_000  # Looking for signals takes the GIL, which a b
 OBJECT_TYPE = object.__basicsize__ - 8
 ARRAY_DATA = object.__basicsize__
 BYTES_DATA = bytes.__basicsize__ - 1
-CORE_SET_BYTES = 128
 
 
 def routines() -> tuple[Routine, ...]:
@@ -50,9 +47,7 @@ def _seat(pool: Value, number: Value) -> Value:
 
 def _now() -> Routine:
     f = Routine("now")
-    clock = f.stack(2)
-    f.invoke("clock_gettime", time.CLOCK_MONOTONIC, clock)
-    f.return_(f.read(clock) * 1_000_000_000 + f.read(clock + 8))
+    f.return_(system_code.nanoseconds(f))
     return f
 
 
@@ -142,7 +137,7 @@ def _launch(serve: Routine, join: Routine, wait: Routine, work: Routine, ring: R
     f = Routine("launch", "self", "arguments", "count")
     none, arguments, count = f.arguments
     shared = f.state
-    private, cores = f.stack((SEATS + SEAT_BYTES) // 8), f.stack(CORE_SET_BYTES // 8)
+    private, cores = f.stack((SEATS + SEAT_BYTES) // 8), f.stack(system_code.CORE_SET_BYTES // 8)
     job, buffers = _unpack(f, arguments, count)
     chunks, wanted = f.read(job + CHUNKS), f.read(job + THREADS)
 
@@ -179,12 +174,11 @@ def _launch(serve: Routine, join: Routine, wait: Routine, work: Routine, ring: R
                 _furnish(f, seat, worker, serve)
             deal(seat, worker, threads)
             with f.when(nonzero(worker)):
-                if sys.platform == "linux":
-                    _keep_off_this_core(f, seat, cores)
+                system_code.keep_off_this_core(f, f.read(seat + THREAD), seat + AVOIDED_CORE, cores)
                 f.invoke(ring.address, seat)
 
         # Only the main thread handles signals. Another that asked for the GIL at exit would be ended in mid-launch.
-        main = f.invoke("PyThread_get_thread_ident").equal(f.read(shared + MAIN_THREAD))
+        main = c_long(f.invoke("PyThread_get_thread_ident")).equal(f.read(shared + MAIN_THREAD))
         state = f.invoke("PyEval_SaveThread")
         raised = f.invoke(work.address, pool, 0, (main & nonzero(f.read(job + INTERRUPTIBLE))).select(state, 0))
         with f.while_(lambda: nonzero(f.read(pool + UNFINISHED))):
@@ -224,14 +218,3 @@ def _furnish(f: Routine, seat: Value, worker: Value, serve: Routine) -> None:
     f.write(seat + LOCK, lock)
     with f.when(nonzero(worker)):
         f.write(seat + THREAD, f.invoke("PyThread_start_new_thread", serve.address, worker))
-
-
-def _keep_off_this_core(f: Routine, seat: Value, cores: Value) -> None:
-    """Linux may wake a worker on the core that woke it, and leave the two there for milliseconds."""
-    core, thread = c_int(f.invoke("sched_getcpu")), f.read(seat + THREAD)
-    moved = ~f.read(seat + AVOIDED_CORE).equal(core + 1)
-    with f.when(moved & (thread > 0)), f.when(c_int(f.invoke("sched_getaffinity", 0, CORE_SET_BYTES, cores)).equal(0)):
-        f.write(seat + AVOIDED_CORE, core + 1)
-        word = cores + (core >> 6) * 8
-        f.write(word, f.read(word) & ~(f.word(1) << (core & 63)))
-        f.invoke("pthread_setaffinity_np", thread, CORE_SET_BYTES, cores)  # It refuses an empty set, as it should.

@@ -9,15 +9,25 @@ from functools import cache
 import llvmlite
 import llvmlite.binding as llvm
 
+from onepass import system
 from onepass.disk_cache import cached
 
 PASSES = ("sroa", "simplify_cfg")
 """Lowering has already hoisted and shared what it can, so the costly middle end is left out."""
 
+LEVELS = {
+    "x86-64": "cmov cx8 fxsr mmx sse sse2",
+    "x86-64-v2": "cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3",
+    "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
+    "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
+}
+"""The features that each adds to those before it."""
+REQUESTED_LEVEL = os.environ.get("ONEPASS_CPU", "").strip()
+
 # Every use of llvmlite holds this, so that a forked child never finds llvmlite's own lock taken. It is reentrant
 # because the collector may unload code at any moment.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+system.hold_across_fork(_lock)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +54,31 @@ class Processor:
 
 @cache
 def host() -> Processor:
+    """What code is generated for: this machine's processor, unless ONEPASS_CPU names a level."""
+    return at_level(REQUESTED_LEVEL) if REQUESTED_LEVEL else _detected()
+
+
+def at_level(name: str) -> Processor:
+    """Raises ValueError unless this machine can run its code."""
+    if name not in LEVELS:
+        raise ValueError(f"ONEPASS_CPU must be one of {', '.join(LEVELS)}, not {name!r}")
+    features = " ".join([*LEVELS.values()][: [*LEVELS].index(name) + 1]).split()
+    if lacking := [feature for feature in features if not _detected().has(feature)]:
+        raise ValueError(f"ONEPASS_CPU={name} needs {', '.join(lacking)}, which this processor lacks")
+    return Processor(name, ",".join(f"+{feature}" for feature in features))
+
+
+@cache
+def _detected() -> Processor:
     with _lock:
-        return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        features = llvm.get_host_cpu_features()
+        if llvm.get_process_triple().startswith(("aarch64", "arm64")):
+            features["neon"] = True  # Only Linux lists it.
+        return Processor(llvm.get_host_cpu_name(), features.flatten())
+
+
+if REQUESTED_LEVEL:
+    host()  # Fail on import. In a trace, an error would only send the call to NumPy.
 
 
 class Code:

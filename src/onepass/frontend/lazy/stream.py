@@ -1,6 +1,5 @@
 """The one trace that all lazy arrays of a process belong to, and when it evaluates what nobody has read."""
 
-import os
 import sys
 import threading
 import weakref
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onepass import system
 from onepass.frontend.errors import Abandoned
 from onepass.frontend.tracing.memory import Memory
 from onepass.frontend.tracing.trace import Trace, active
@@ -126,7 +126,4 @@ def _user_site() -> object:
 
 
 stream = Stream()
-
-if hasattr(os, "register_at_fork"):
-    _lock = stream.lock
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+system.hold_across_fork(stream.lock)
