@@ -79,18 +79,18 @@ def assignment(dtype: DType) -> Combiner:
 @cache
 def first_extreme(name: str, dtype: DType, index: DType = _INT64) -> Combiner:
     """(value, index) of the first "maximum" or "minimum". A NaN beats every number."""
-    beats = {"maximum": "greater", "minimum": "less"}[name]
+    holds, nowhere = {"maximum": "greater_equal", "minimum": "less_equal"}[name], _identity("minimum", index)
+
+    def candidate(value: Node, place: Node, rival: Node) -> Node:
+        """Choices are quicker than logic on masks, which waits longer for each result."""
+        kept = _apply("where", _apply(holds, value, rival), place, nowhere)
+        return _apply("where", _apply("equal", value, value), kept, place) if dtype.kind == "f" else kept
 
     def formula(left: Fields, right: Fields) -> Fields:
         (a, i), (b, j) = left, right
-        earlier = _apply("less", j, i)
-        wins = _apply("bitwise_or", _apply(beats, b, a), _apply("bitwise_and", _apply("equal", b, a), earlier))
-        if dtype.kind == "f":
-            first_nan = _apply("bitwise_or", _apply("equal", a, a), earlier)
-            wins = _apply("bitwise_or", wins, _apply("bitwise_and", _apply("not_equal", b, b), first_nan))
-        return _apply("where", wins, b, a), _apply("where", wins, j, i)
+        return _apply(name, a, b), _apply("minimum", candidate(a, i, b), candidate(b, j, a))
 
-    return combiner(f"arg{name[:3]}", [_identity(name, dtype), _identity("minimum", index)], formula)
+    return combiner(f"arg{name[:3]}", [_identity(name, dtype), nowhere], formula)
 
 
 def _apply(name: str, *operands: Node) -> Node:

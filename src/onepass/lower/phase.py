@@ -23,7 +23,7 @@ from onepass.lower.member import Member, Stand
 from onepass.lower.prefetch import gathered_ahead
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
-from onepass.lower.space import Space
+from onepass.lower.space import SHORTEST_ALIGNED_ROW, Space
 from onepass.lower.ssa import Address, Tile, TileAxis
 from onepass.lower.writer import Writer
 
@@ -89,8 +89,19 @@ class PhaseWriter:
                 self._updates.append(ssa.Store(address, value, space.masks(address.axes) + self._assigned(stage)))
             else:
                 hint = self.schedule.streaming
-                streaming = None if hint is None else space.flag(hint, "streaming")
+                streaming = None if hint is None else space.flag(hint and self._fills_lines(destination), stage)
                 self.writer.add(ssa.Store(address, value, space.masks(address.axes), streaming))
+
+    def _fills_lines(self, destination: Element) -> bool:
+        """A cache line that two short rows share is stored in part, which bypassing the cache would make slow."""
+        pitches = sorted(
+            abs(factor) * destination.node.dtype.itemsize for _, factor in self.layouts.address(destination).terms
+        )
+        return all(
+            pitch % ssa.CACHE_LINE == 0 or pitch >= SHORTEST_ALIGNED_ROW
+            for pitch in pitches[1:2]
+            if pitch > ssa.CACHE_LINE
+        )
 
     def _assigned(self, update: Stage) -> tuple[Tile, ...]:
         """Which elements an update assigns to. Writing back the others could undo another thread's work."""

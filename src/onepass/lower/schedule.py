@@ -55,6 +55,8 @@ class Schedule:
     """How many groups of threads share each tile."""
     prefetch: int = 0
     """How many steps ahead a loop asks for the rows that it gathers."""
+    ahead: int = 0
+    """How many bytes ahead it asks for an array that it reads in order."""
     owners: Axis | None = None
     """An extra axis of chunks. Each does all the work, but scatters only into its own share of the bins."""
     private_bins: frozenset[Stage] = frozenset()

@@ -148,9 +148,9 @@ class Space:
             if isinstance(atom, Axis) and atom in self.tile_axis
         )
         buffer = self.buffers.setdefault(array, len(self.buffers))
-        streams = array not in self.scratch and not any(isinstance(atom, Lookup) for atom, _ in index.terms)
+        ahead = self._schedule.ahead if not base and _has_few_gaps(index) else 0
         offset = self._writer.apply("add", base, offset) if base else offset
-        return Address(buffer, offset, tuple(sorted(strides)), streams)
+        return Address(buffer, offset, tuple(sorted(strides)), ahead)
 
     def value(self, index: Index) -> Tile:
         return self._sum(index, index, self._atom)
@@ -245,3 +245,13 @@ class Space:
                 return writer.apply("floor_divide", self.value(dividend), self.size(divisor, dividend))
             case Remainder(dividend, divisor):
                 return self.value(dividend - Index.of(Quotient(dividend, divisor)) * divisor)
+
+
+def _has_few_gaps(address: Index) -> bool:
+    """Whether it covers most of what lies between its ends, as a whole array or the interior of one does."""
+    reach = 1
+    for atom, factor in sorted(address.terms, key=lambda term: abs(term[1])):
+        if not isinstance(atom, Axis) or abs(factor) > 2 * reach:
+            return False
+        reach = abs(factor) * atom.extent
+    return True

@@ -51,8 +51,8 @@ class Address:
     buffer: int
     offset: Tile
     strides: tuple[tuple[int, Tile | int], ...]
-    streams: bool = False
-    """A hint: what follows it in memory will be wanted soon, and may not be in cache."""
+    ahead: int = 0
+    """A hint: what lies so many bytes further on will be loaded soon."""
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -15,8 +15,6 @@ from onepass.formulas.value import Value
 from onepass.ir.nodes import DType
 from onepass.lower.ssa import CACHE_LINE, Address, Tile
 
-PREFETCH_BYTES = 1024
-
 
 class Access:
     """One load or store. Its values are listed in the order of `places`."""
@@ -35,6 +33,8 @@ class Access:
         self.is_contiguous = self._is_regular and self._stride in (1, -1)
 
     def load(self, dtype: DType) -> list[Value]:
+        if self._address.ahead and self.lanes > 1:
+            self.prefetch(self._address.ahead * (1 if self._stride == 1 else -1))
         if not self._has_quick_way():
             values = self._load_masked()
         elif not self._masks:
@@ -201,9 +201,6 @@ class Access:
     # Some lanes may be inactive.
 
     def _load_masked(self) -> list[Value]:
-        # Masked loads do not train every processor's own prefetcher.
-        if self._address.streams and self.lanes > 1:
-            self.prefetch(PREFETCH_BYTES if self._stride == 1 else -PREFETCH_BYTES)
         return [self._ordered(masked.load(self._function, *self._target(place), self._dtype)) for place in self.places]
 
     def _store_masked(self, values: Sequence[Value]) -> None:

@@ -5,14 +5,14 @@ the number of threads, so a result has the same bits however many there are.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from onepass.backends.cpu import products
 from onepass.backends.cpu.machine import Processor
 from onepass.fusion.axes import rigid_axes
 from onepass.fusion.context import Budget
 from onepass.fusion.kinds import step_cost
-from onepass.fusion.loops import SHORT
+from onepass.fusion.loops import LARGE, SHORT
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, axes_in, volume
@@ -34,7 +34,10 @@ COLUMN_STRIP, COLUMN_ROWS = 4096, 256
 TRANSPOSED_STRIP, TRANSPOSED_BLOCK_ROWS = 512, 64
 STREAMING_BYTES = 24 << 20
 VALUES_FOR_A_PRIVATE_BIN, MOST_PRIVATE_SETS = 8, 64
+SHORT_ROW, LONG_ROW = 128, 512
 PREFETCH_STEPS = 32
+AHEAD, AHEAD_IN_EACH_ROW = 4096, 512
+"""In bytes. A processor's own prefetcher rests while later sweeps work in cache, and masked loads may not train it."""
 CACHED_BYTES = 2 << 20
 OWNERS, MOST_OWNERS = -2, 8
 """Bins too many for the cache are shared out: threads then repeat the arithmetic, but overlap the cache misses."""
@@ -55,6 +58,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         vector, outermost = products.orientation(kernel, paths, layouts, processor)
         blocking = products.blocking(multiplying, vector, processor)
         tiles[vector], least, fixed = blocking.columns, products.least_rows(kernel, vector, blocking.columns), [vector]
+    ahead = 0 if blocking else AHEAD
     for axis in _vector_axes(kernel, paths, fixed):
         stages = [stage for stage, path in paths.items() if axis in path]
         lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
@@ -62,12 +66,13 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         rows = 1
         if not blocking and not any(tile.lanes == 1 and other not in kernel.short for other, tile in tiles.items()):
             across = transposed_axis(axis, stages, kernel, layouts) if phase is kernel.main else None
-            other, size = (
-                (across, min(TRANSPOSED_ROWS, lanes)) if across else (_sharing_axis(axis, paths), SHARING_ROWS)
-            )
-            copies = size * max(volume(stage.axes & kernel.short) for stage in stages)
-            if other and other not in {*tiles, *ordered} and size * cost <= MOST_TILE_COST and copies <= MOST_TILE_ROWS:
-                tiles[other], rows, transposed = TileAxis(size, 1), size, across
+            unrolled = max(volume(stage.axes & kernel.short) for stage in stages)
+            for other, size in [(across, min(TRANSPOSED_ROWS, lanes))] if across else _sharing_rows(axis, paths):
+                is_small = size * cost <= MOST_TILE_COST and size * unrolled <= MOST_TILE_ROWS
+                if rows == 1 and other not in {*tiles, *ordered} and is_small:
+                    tiles[other], rows, transposed = TileAxis(size, 1), size, across
+        if rows > 1 and (transposed or (volume(stages[0].axes) > LARGE and axis.extent > LONG_ROW)):
+            ahead = AHEAD_IN_EACH_ROW
         is_single = rows > 1 or axis.row or any(stage.axes & kernel.short for stage in stages) or phase is kernel.finish
         unroll = 1 if is_single else next(count for count in (4, 2, 1) if count * cost <= UNROLLED_COST or count == 1)
         tiles[axis] = TileAxis(min(unroll * lanes, MOST_LANES), lanes)
@@ -89,6 +94,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         min(threads, chunks),
         streaming,
         prefetch=PREFETCH_STEPS,
+        ahead=ahead,
         owners=owners,
         private_bins=private,
         outermost=outermost,
@@ -138,15 +144,20 @@ def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]], fixed: S
     return chosen[len(fixed) :]
 
 
-def _sharing_axis(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Axis | None:
-    """An outer axis along which most of the work repeats, so that a few rows at a time can share it."""
+def _sharing_rows(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Iterator[tuple[Axis, int]]:
+    """The loop around the vector's, and how many of its steps at a time would share some work."""
     for stage, path in paths.items():
-        if path[-1:] == [vector] and len(path) > 1:
-            steps = ((step_cost(node), axes_in(position)) for node, position in stage.steps)
-            repeated = sum(cost for cost, axes in steps if vector in axes and path[-2] not in axes)
-            if repeated >= max(8, stage.cost / 2):
-                return path[-2]
-    return None
+        if path[-1:] != [vector] or len(path) == 1:
+            continue
+        row, steps = path[-2], ((step_cost(node), axes_in(position)) for node, position in stage.steps)
+        if sum(cost for cost, axes in steps if vector in axes and row not in axes) >= max(8, stage.cost / 2):
+            yield row, SHARING_ROWS
+        elif isinstance(stage.node.kind, Reduce) and row in stage.along and vector in stage.beside:
+            yield from ((row, size) for size in (2 * SHARING_ROWS, SHARING_ROWS))  # They share a trip to the totals.
+        elif (
+            vector in stage.along and vector.extent <= SHORT_ROW and volume(stage.axes) > LARGE and row in stage.beside
+        ):
+            yield row, SHARING_ROWS  # Each waits for the steps across its lanes, but not for another's.
 
 
 def _chunk(
