@@ -12,11 +12,11 @@ import time
 from dataclasses import dataclass
 
 import applications_cases as cases
+import measuring
 
 import onepass
 
-SLOWER_BY, SLOWER_SECONDS, LARGE_MEAN = 1.05, 5e-6, 4
-SETTLING_CALLS = 14  # jit runs some of its first calls in NumPy, to choose between the two.
+LARGE_MEAN = 4
 LEAST_CALLS, MOST_CALLS = 3, 30
 
 
@@ -32,17 +32,14 @@ class Timing:
 
     @property
     def is_slower(self):
-        return self.onepass > SLOWER_BY * self.numpy + SLOWER_SECONDS
+        return measuring.is_slower(self.onepass, self.numpy)
 
     def __str__(self):
         return f"{1e3 * self.numpy:9.2f} {self.speed_up:5.2f}x{'!' if self.is_slower else ' '}{1e3 * self.first:6.0f}"
 
 
 def seconds(function, args):
-    args = copy.deepcopy(args)
-    start = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - start
+    return measuring.seconds(function, *copy.deepcopy(args))
 
 
 def measure(name, size, budget):
@@ -51,7 +48,7 @@ def measure(name, size, budget):
     jitted = onepass.jit(plain)
     timing = Timing(first=seconds(jitted, args))
     cases.check(name, jitted, args)
-    for _ in range(SETTLING_CALLS):
+    for _ in range(measuring.SETTLING_CALLS):
         seconds(jitted, args)
     start, calls = time.perf_counter(), 0
     while calls < (MOST_CALLS if timing.is_slower else LEAST_CALLS) or time.perf_counter() - start < budget:

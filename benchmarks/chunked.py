@@ -102,6 +102,10 @@ def compare(function, arrays, client, repeat):
     return best
 
 
+def persisted(shape, chunks):
+    return dask.persist(*(da.random.default_rng(seed).normal(size=shape, chunks=chunks) for seed in (0, 1)))
+
+
 def cluster():
     return distributed.Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
 
@@ -116,7 +120,7 @@ def main():
     print(f"{'':22}{'blocks':>8}{'Dask':>11}{'onepass':>11}{'speed-up':>10}")
     with cluster() if options.scheduler == "distributed" else nullcontext() as client:
         for layout, (shape, chunks) in LAYOUTS.items():
-            arrays = dask.persist(*(da.random.default_rng(seed).normal(size=shape, chunks=chunks) for seed in (0, 1)))
+            arrays = persisted(shape, chunks)
             for case in [case for case in CASES if not options.only or case.__name__ in options.only]:
                 theirs, ours = compare(case, arrays, client, options.repeat)
                 is_miss = theirs / ours < TARGETS.get((case, layout), NOISE)

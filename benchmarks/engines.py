@@ -6,14 +6,25 @@ An engine that has no form of a program raises LookupError.
 
 import types
 
+import assorted
 import numpy as np
 import programs
 
+PROGRAMS = vars(programs) | vars(assorted)
+FORMULAS = {
+    "axpby": ["2.0 * a + 3.0 * b"],
+    "haversine": ["12742.0 * arcsin(sqrt(sin((c - a) / 2) ** 2 + cos(a) * cos(c) * sin((d - b) / 2) ** 2))"],
+    "dew_point": ["log(b / 100) + 17.62 * a / (243.12 + a)", "243.12 * c / (17.62 - c)"],
+    "return_loss": ["(a - 50) / (a + 50)", "-20 * log10(real(abs(b)))"],
+    "jensen_shannon": ["(a * log(2 * a / (a + b)) + b * log(2 * b / (a + b))) / 2"],
+}
+"""For numexpr. The arguments, and then the results of earlier formulas, are named a, b, c and so on."""
+
 
 def rebound(replacement_np, decorate=lambda function: function):
-    """The functions of `programs`, decorated, with the name `np` meaning another module."""
-    scope = {**vars(programs), "np": replacement_np}
-    for name, value in vars(programs).items():
+    """The programs, decorated, with the name `np` meaning another module."""
+    scope = {**PROGRAMS, "np": replacement_np}
+    for name, value in PROGRAMS.items():
         if isinstance(value, types.FunctionType):
             scope[name] = decorate(types.FunctionType(value.__code__, scope, name))
     return scope
@@ -24,7 +35,7 @@ def converted(args, convert):
 
 
 def with_numpy(name, args, device):
-    return lambda: getattr(programs, name)(*args)
+    return lambda: PROGRAMS[name](*args)
 
 
 def with_cupy(name, args, device):
@@ -41,7 +52,7 @@ def with_onepass(name, args, device):
         import cupy
 
         args = converted(args, cupy.asarray)
-    function = onepass.jit(getattr(programs, name), strict=True)
+    function = onepass.jit(PROGRAMS[name], strict=True)
     return lambda: function(*args)
 
 
@@ -56,7 +67,7 @@ def with_jax(name, args, device):
     import jax
     import programs_jax
 
-    if name == "select_events":
+    if name in programs_jax.FILTERS:
         raise LookupError(name)
     jax.config.update("jax_platforms", device)
     jax.config.update("jax_enable_x64", True)
@@ -66,12 +77,29 @@ def with_jax(name, args, device):
     return lambda: jax.block_until_ready(function(*args))
 
 
+def through_torch_numpy(name, args, device, backend):
+    """PyTorch runs NumPy code on its own operators: eagerly in `torch._numpy`, and as it is under `torch.compile`."""
+    import torch._numpy
+
+    if device != "cpu":
+        raise LookupError(name)
+    if backend:
+        function = torch.compile(PROGRAMS[name], backend=backend)
+    else:
+        function = rebound(torch._numpy)[name]
+        args = converted(args, lambda a: torch._numpy.asarray(torch.from_numpy(a)))
+    return lambda: function(*args)
+
+
 def torch_engine(backend):
     def engine(name, args, device):
+        import assorted_torch
         import programs_torch
         import torch
 
-        function = getattr(programs_torch, name)
+        function = getattr(programs_torch, name, None) or getattr(assorted_torch, name, None)
+        if function is None:
+            return through_torch_numpy(name, args, device, backend)
         if backend:
             # Without this a backend never sees masks or bincount. Inductor is faster without.
             torch._dynamo.config.capture_dynamic_output_shape_ops = backend == "onepass"
@@ -85,16 +113,21 @@ def torch_engine(backend):
 def with_numexpr(name, args, device):
     import numexpr
 
-    formula = {
-        "axpby": "2.0 * a + 3.0 * b",
-        "haversine": "12742.0 * arcsin(sqrt(sin((c - a) / 2) ** 2 + cos(a) * cos(c) * sin((d - b) / 2) ** 2))",
-    }[name]
-    return lambda: numexpr.evaluate(formula, dict(zip("abcd", args, strict=False)))
+    formulas = FORMULAS[name]
+    finish = {"return_loss": lambda values: tuple(values[1:]), "jensen_shannon": lambda values: values[-1].sum(axis=1)}
+
+    def call():
+        values = list(args)
+        for formula in formulas:
+            values.append(numexpr.evaluate(formula, dict(zip("abcd", values, strict=False))))
+        return finish[name](values) if name in finish else values[-1]
+
+    return call
 
 
 def with_sparse(name, args, device="cpu"):
     """A sparse matrix product, with the CSR matrix built outside the timing."""
-    if name not in ("gcn", "pagerank_step"):
+    if name not in ("gcn", "pagerank_step", "label_spreading", "power_flow"):
         raise LookupError(name)
     import scipy.sparse
     import torch
@@ -107,6 +140,13 @@ def with_sparse(name, args, device="cpu"):
         h, src, dst, norm = args
         matrix, h = csr(norm[src] * norm[dst], src, dst, len(h)), torch.from_numpy(h).to(device)
         return lambda: (matrix @ h).relu_()
+
+    if name in ("label_spreading", "power_flow"):
+        x, src, dst, weight = args
+        matrix, x = csr(weight, src, dst, len(x)), torch.from_numpy(x).to(device)
+        if name == "power_flow":
+            return lambda: x * (matrix @ x).conj()
+        return lambda: (votes := matrix @ x).div_(votes.sum(dim=1, keepdim=True) + 1e-6)
 
     rank, degree, src, dst = args
     matrix, rank = csr(1 / degree[src], src, dst, len(rank)), torch.from_numpy(rank).to(device)

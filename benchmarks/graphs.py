@@ -6,18 +6,14 @@ Each side of a comparison runs in a process of its own, as in `run.py`. Times ar
 
 import argparse
 import json
-import os
-import re
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import engines
 import inputs
 import numpy as np
 import programs
-from run import WARM_HEAP, agrees, arrays
+from measuring import MB, agrees, arrays, environment, python, watch_memory
 
 import onepass
 
@@ -135,30 +131,22 @@ def changing(change, is_rebuilt):
     return timed(step, prepare)
 
 
-def resident(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
 def timed(call, prepare=tuple):
     """`mb` is the growth of the peak resident memory, compiler and results included. `sample` is of the answer."""
-    Path("/proc/self/clear_refs").write_text("5")
-    before, times = resident("VmRSS"), []
+    growth, times = watch_memory(), []
     for _ in range(CALLS + 1):
         args, result = prepare(), None
         start = time.perf_counter()
         result = call(*args)
         times.append(time.perf_counter() - start)
-    megabytes = resident("VmHWM") - before
+    megabytes = growth() / MB
     sample = [part.ravel()[:: part.size // 999 + 1].tolist() for part in arrays(result)]
     return {"ms": 1e3 * min(times[1:]), "mb": megabytes, "sample": sample}
 
 
 def in_subprocess(function, *args, is_peer=False):
-    env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-    if is_peer:
-        env |= {"GLIBC_TUNABLES": WARM_HEAP} | ({"OMP_PROC_BIND": "true"} if function is pagerank_on_matrix else {})
-    command = [sys.executable, __file__, "--worker", json.dumps([function.__name__, *args])]
-    return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
+    env = environment(is_peer, binds_threads=function is pagerank_on_matrix)
+    return python(__file__, "--worker", json.dumps([function.__name__, *args]), env=env)
 
 
 def compare(title, ours, theirs, need, key="ms"):

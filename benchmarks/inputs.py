@@ -1,5 +1,6 @@
 """Seeded inputs for each program, by family. `scale` multiplies the leading dimension."""
 
+import assorted_inputs
 import numpy as np
 
 F32, F64 = np.float32, np.float64
@@ -18,6 +19,12 @@ class Draw:
 
     def uniform(self, low, high, count, dtype=F64):
         return self.rng.uniform(low, high, count).astype(dtype)
+
+    def integers(self, low, high, shape, dtype):
+        return self.rng.integers(low, high, shape, np.int32).astype(dtype)
+
+    def complex(self, dtype, *shape):
+        return self.normal(np.finfo(dtype).dtype, *shape, 2).view(dtype).reshape(shape)
 
     def edges(self, nodes, count):
         """Unsorted edges whose in-degrees are skewed, as in real graphs."""
@@ -115,7 +122,22 @@ FAMILIES = {
     },
     "graph": {"gcn": gcn, "gat": gat, "edge_max": edge_max, "pagerank_step": pagerank_step},
 }
-MAKERS = {name: maker for family in FAMILIES.values() for name, maker in family.items()}
+MAKERS = {name: maker for family in (FAMILIES | assorted_inputs.FAMILIES).values() for name, maker in family.items()}
+GROUPS = FAMILIES | assorted_inputs.FAMILIES
+GROUPS["assorted"] = [name for family in assorted_inputs.FAMILIES.values() for name in family]
+
+MULTIPLY_ADDS = {
+    "linear_gelu": lambda x, w, bias: len(x) * w.size,
+    "nearest_centroid": lambda points, centroids: len(points) * centroids.size,
+    "rbf_predict": lambda x, support, weight: len(x) * support.size,
+    "attention": lambda q, k, v: 2 * q.size * k.shape[-2],
+    "linear_cross_entropy": lambda x, w, label: len(x) * w.size,
+    "rectified_fir": lambda signal, taps: signal.size * taps.size,
+    "covariance": lambda returns: returns.size * (returns.shape[1] + 1) // 2,
+    "beam_power": lambda snapshots, steering: len(snapshots) * steering.size,
+    "quantized_search": lambda queries, codes: len(queries) * codes.size,
+}
+"""For the programs that their products bound, in the dtype of the first argument."""
 
 
 def make(name, seed=0, scale=1.0):
@@ -124,4 +146,4 @@ def make(name, seed=0, scale=1.0):
 
 def expand(words):
     """The programs that these names of programs and families stand for."""
-    return [name for word in words for name in FAMILIES.get(word, [word])]
+    return [name for word in words for name in GROUPS.get(word, [word])]

@@ -19,7 +19,7 @@ import inputs
 import numpy as np
 import run
 import torch
-from overheads import MB, resident
+from measuring import MB, resident
 
 ENGINES = ("onepass", "eager", "inductor")
 VERTICES, EDGES, FEATURES, HEADS = 20_000, 320_000, 64, 4

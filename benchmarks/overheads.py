@@ -14,22 +14,18 @@ import      `import onepass` after NumPy, from bytecode
 import argparse
 import json
 import os
-import re
-import subprocess
 import sys
 import tempfile
 import timeit
 from functools import partial
-from pathlib import Path
 
 import inputs
 import numpy as np
 import programs
+from measuring import MB, python, resident, watch_memory
 
 import onepass
-from onepass.runtime import buffers
 
-MB = 1e6
 FIRST_CALL_MS, WARM_CALL_MS, IMPORT_MS, REPLAY_US = 150, 15, 100, 5
 
 # Where the arguments are not vectors of one length.
@@ -43,10 +39,6 @@ SMALL_SHAPES = {
 }
 
 
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
-
-
 def first_call_milliseconds(function, args):
     first, second = timeit.repeat(partial(function, *args), "import gc; gc.enable()", number=1, repeat=2)
     return 1e3 * (first - second)
@@ -54,12 +46,10 @@ def first_call_milliseconds(function, args):
 
 def memory_megabytes(function, args):
     """The peak extra memory of a call, and its target."""
-    buffers.pool().empty()
-    Path("/proc/self/clear_refs").write_text("5")  # Forget earlier peaks.
-    before = resident("VmRSS")
+    growth = watch_memory()
     result = function(*args)
     result_bytes = sum(part.nbytes for part in (result if isinstance(result, tuple) else (result,)))
-    return (resident("VmHWM") - before) / MB, 1.1 * result_bytes / MB + 8
+    return growth() / MB, 1.1 * result_bytes / MB + 8
 
 
 def compiles_for_new_values(function, name):
@@ -95,17 +85,11 @@ def measure(name, stage):
     }
 
 
-def python(*arguments, **variables):
-    """What a new interpreter prints, as JSON."""
-    command, env = [sys.executable, *arguments], {**os.environ, **variables}
-    return json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
-
-
 def in_subprocesses(name):
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
         for stage in ("cold", "warm", "warm small"):
-            figures |= python(__file__, "--stage", stage, name, ONEPASS_CACHE_DIR=folder)
+            figures |= python(__file__, "--stage", stage, name, env=os.environ | {"ONEPASS_CACHE_DIR": folder})
     return figures
 
 
@@ -113,7 +97,8 @@ def import_milliseconds():
     """The first run writes the bytecode, as an installer would."""
     script = "import timeit, numpy; print(1e3 * timeit.timeit('import onepass', 'import gc; gc.enable()', number=1))"
     with tempfile.TemporaryDirectory() as folder:
-        return min(python("-c", script, PYTHONPYCACHEPREFIX=folder, PYTHONDONTWRITEBYTECODE="") for _ in range(6))
+        env = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        return min(python("-c", script, env=env) for _ in range(6))
 
 
 def is_missed(got, target):

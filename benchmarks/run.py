@@ -3,6 +3,7 @@
 
 Each engine runs in a process of its own, so that no thread pool spins against another's.
 Times are medians in ms and include allocating the result. The ratio is best peer / subject.
+'of limit' is the time that this machine needs for the arguments, results and products, over the subject's.
 
 Peers run at their best: glibc keeps freed memory for them, on huge pages. Without that, page
 faults are most of their time (`--stock-heap` shows it). onepass always runs with its defaults.
@@ -10,7 +11,6 @@ faults are most of their time (`--stock-heap` shows it). onepass always runs wit
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -20,21 +20,9 @@ from pathlib import Path
 
 import engines
 import inputs
+import machine
 import numpy as np
-
-WARM_HEAP = (
-    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1"
-)
-
-
-def on_host(part):
-    if hasattr(part, "cpu"):
-        return np.asarray(part.cpu())
-    return part.get() if hasattr(part, "get") else np.asarray(part)
-
-
-def arrays(result):
-    return [on_host(part) for part in (result if isinstance(result, tuple) else (result,))]
+from measuring import all_agree, arrays, environment, seconds, times, widened
 
 
 def finished(call, device):
@@ -46,22 +34,10 @@ def finished(call, device):
     return lambda: (call(), deviceSynchronize())[0]
 
 
-def agrees(got, want, tolerance):
-    """Loose enough for float32 against float64; `tests/conformance` is the strict check."""
-    if got.shape != want.shape:
-        if got.ndim != 1 or want.ndim != 1 or abs(len(got) - len(want)) > 1e-6 * len(want):
-            return False
-        # A filter may keep or drop the few values that round across its threshold.
-        got, want = got[:1000], want[:1000]
-    if want.dtype.kind == "i":
-        return np.isclose(got, want, rtol=1e-3, atol=2 if want.ndim != 1 else 0).mean() > 0.999
-    return np.linalg.norm(got - want) <= tolerance * np.linalg.norm(want)
-
-
 def reference(name, args, options):
     path = Path(options.folder, f"{name}.npz")
     if not path.exists():
-        wide = engines.converted(args, lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a)
+        wide = engines.converted(args, widened)
         oracle = engines.ENGINES["numpy" if options.device == "cpu" else "torch"]
         np.savez(path, *arrays(oracle(name, wide, options.device)()))
     return list(np.load(path).values())
@@ -71,34 +47,24 @@ def measure(engine, name, options):
     args = inputs.make(name, options.seed, options.scale)
     try:
         call = finished(engines.ENGINES[engine](name, args, options.device), options.device)
-        start = time.perf_counter()
-        call()
-        first = time.perf_counter() - start
+        first = seconds(call)
     except Exception as error:
         return {"skipped": f"{type(error).__name__}: {error}"[:200]}
     call()
-    times = []
-    while len(times) < 3 or (sum(times) < options.seconds and len(times) < 10_000):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+    median = statistics.median(times(call, options.seconds))
     got, want = arrays(call()), reference(name, args, options)
-    single = any(getattr(arg, "dtype", None) in (np.float32, np.uint8) for arg in args)
-    right = len(got) == len(want) and all(
-        agrees(g, w, 1e-4 if single else 1e-10) for g, w in zip(got, want, strict=True)
-    )
+    single = any(getattr(arg, "dtype", None) in (np.float32, np.complex64, np.uint8, np.int16) for arg in args)
+    right = all_agree(got, want, 1e-4 if single else 1e-10)
     time.sleep(0.2)  # Let the BLAS threads that computed the reference go idle.
-    return {"ms": 1e3 * statistics.median(times), "first_ms": 1e3 * first, "right": bool(right)}
+    multiply_adds = inputs.MULTIPLY_ADDS.get(name, lambda *_: 0)(*args)
+    work = [*machine.traffic(args, got), machine.float32_multiply_adds(multiply_adds, args[0].dtype)]
+    return {"ms": 1e3 * median, "first_ms": 1e3 * first, "right": right, "work": work}
 
 
 def in_subprocess(engine, names, options, folder):
     command = [sys.executable, __file__, *names, "--worker", engine, "--folder", folder]
     command += [f"--{key}={getattr(options, key)}" for key in ("seed", "scale", "seconds", "device")]
-    env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-    if engine in engines.OPENMP:
-        env["OMP_PROC_BIND"] = "true"  # Some kernels stack spinning threads on one core, which is unfair to them.
-    if engine in engines.PEERS and not options.stock_heap:
-        env["GLIBC_TUNABLES"] = WARM_HEAP
+    env = environment(engine in engines.PEERS and not options.stock_heap, engine in engines.OPENMP)
     env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if options.cold:
         env["TRITON_CACHE_DIR"] = f"{folder}/{engine}-triton"
@@ -114,22 +80,23 @@ def cell(result, key):
     return f"{result[key]:.{3 if result[key] < 1 else 1}f}" + ("" if result["right"] else "!")
 
 
-def report(results, names, subject, key):
+def report(results, names, subject, key, shows_limit=False):
     """Print one table; return the subject's ratio for each program, 0 where it failed or was wrong."""
-    print(f"{key:22}" + "".join(f"{engine:>14}" for engine in results) + f"{'ratio':>8}")
+    print(f"{key:22}" + "".join(f"{engine:>14}" for engine in results) + f"{'ratio':>8}" + "  of limit" * shows_limit)
     ratios = {}
     for name in names:
         row = {engine: found[name] for engine, found in results.items()}
         peers = [r[key] for engine, r in row.items() if engine != subject and r.get("right")]
         ours = row.get(subject, {})
         ratios[name] = min(peers) / ours[key] if peers and ours.get("right") else 0.0
-        print(f"{name:22}" + "".join(f"{cell(r, key):>14}" for r in row.values()) + f"{ratios[name]:8.2f}")
+        limit = f"{1e3 * machine.least_seconds(*ours['work']) / ours[key]:10.0%}" if shows_limit and key in ours else ""
+        print(f"{name:22}" + "".join(f"{cell(r, key):>14}" for r in row.values()) + f"{ratios[name]:8.2f}{limit}")
     return ratios
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"programs, or families: {', '.join(inputs.FAMILIES)}")
+    parser.add_argument("names", nargs="*", help=f"programs, or families: {', '.join(inputs.GROUPS)}")
     parser.add_argument("--subject", default="onepass", choices=engines.ENGINES)
     parser.add_argument("--peers", help="comma-separated; by default every peer of the device")
     parser.add_argument("--device", default="cpu", choices=engines.PEERS_ON)
@@ -159,7 +126,7 @@ def main():
         options.json.write_text(json.dumps(results, indent=1))
     if options.cold:
         report(results, names, options.subject, "first_ms")
-    ratios = report(results, names, options.subject, "ms")
+    ratios = report(results, names, options.subject, "ms", shows_limit=options.device == "cpu")
     print("('-': no such form, or not installed; '!': wrong answer, not counted)")
     for name, result in results[options.subject].items():
         if "skipped" in result:

@@ -2,9 +2,9 @@
 """Time scans, filters and histograms at their extremes, and fail if one misses its target. Needs SciPy and 6 GB."""
 
 import sys
-import timeit
 import tracemalloc
 
+import measuring
 import numpy as np
 import scipy.signal
 
@@ -17,8 +17,7 @@ MOST_EXTRA_BYTES = 8 << 20
 
 
 def seconds(function, *args):
-    function(*args)
-    return min(timeit.repeat(lambda: function(*args), number=1, repeat=4))
+    return min(measuring.times(lambda: function(*args), least=5))
 
 
 def extra_bytes(function, *args):
