@@ -19,7 +19,7 @@ import inputs
 import numpy as np
 import run
 import torch
-from measuring import MB, resident
+from measuring import MB, WARM_HEAP, resident
 
 ENGINES = ("onepass", "eager", "inductor")
 VERTICES, EDGES, FEATURES, HEADS = 20_000, 320_000, 64, 4
@@ -101,7 +101,7 @@ def in_subprocess(function, name, engine, calls, tunables=None):
     """Peers are timed with a heap that keeps its pages, which is their best case."""
     with tempfile.TemporaryDirectory() as folder:
         caches = {name: f"{folder}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "ONEPASS_CACHE_DIR")}
-        tunables = tunables or ("" if engine == "onepass" else run.WARM_HEAP)
+        tunables = tunables or ("" if engine == "onepass" else WARM_HEAP)
         env = os.environ | caches | {"OMP_PROC_BIND": "true", "GLIBC_TUNABLES": tunables}
         command = [sys.executable, __file__, "--worker", json.dumps([function.__name__, name, engine, calls])]
         output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, text=True).stdout
