@@ -40,7 +40,7 @@ def as_matrices(kernel: Kernel, layouts: Layouts) -> tuple[Matrices, ...] | None
     a, b = map(stage.plain_read, stage.factors)
     if not a or not b or len(stage.along) > 1 or stage.is_update:
         return None
-    [term], (row, column) = stage.along, (max(side, key=lambda axis: axis.extent) for side in stage.sides)
+    [term], (row, column) = stage.along, (max(sorted(side), key=lambda axis: axis.extent) for side in stage.sides)
     batch = sorted(stage.beside - {row, column})
     arrays = (a, (row, term)), (b, (term, column)), (stage.element, (row, column))
     found = [matrices for element, axes in arrays if (matrices := _matrices(element, [*batch, *axes], layouts))]

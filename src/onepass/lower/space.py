@@ -144,7 +144,7 @@ class Space:
         offset = self._sum(index, array, self._first_lane)
         strides = tuple(
             (self.tile_axis[atom], factor if abs(factor) <= self._small_stride else self.size(factor, array))
-            for atom, factor in (index + (lanes or 0)).terms
+            for atom, factor in (index + (lanes or 0)).ordered_terms()
             if isinstance(atom, Axis) and atom in self.tile_axis
         )
         buffer = self.buffers.setdefault(array, len(self.buffers))
