@@ -241,3 +241,17 @@ assert onepass.cache_info().plans == 2 and len(os.listdir("/proc/self/task")) <=
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 def test_kernels_run_on_pytorchs_own_threads():
     subprocess.run([sys.executable, "-c", THREADS], check=True)
+
+
+def test_a_maximum_is_found_again_in_the_very_bits_that_gave_it():
+    """A sum that the backward pass computed again might be grouped in another way, and then equal no maximum."""
+
+    def f(x, src, dst):
+        score = (x[src] * x[dst]).sum(1) * 2
+        return x.new_zeros(len(x)).scatter_reduce(0, dst, score, "amax", include_self=False)
+
+    model = torch.compile(f, backend="onepass", dynamic=True)
+    for edges in (5000, 300):  # The second is new, so that PyTorch runs its forward pass.
+        args = torch.randn(70, 37, requires_grad=True), *torch.randint(70, (2, edges))
+        for _ in range(12):
+            torch.testing.assert_close(with_gradients(model, *args), with_gradients(f, *args), rtol=1e-3, atol=1e-3)

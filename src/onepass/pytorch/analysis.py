@@ -6,13 +6,18 @@ from collections.abc import Iterator
 import torch
 from torch import fx
 
-from onepass.pytorch.aten.table import Role, row_for
+from onepass.pytorch.aten.table import Role, operators, row_for
 from onepass.pytorch.lowering import failure, objection
 from onepass.pytorch.metadata import example, is_tensor, likely, likely_bytes, operator_name
 
 LONGEST_RECOMPUTATION = 16
 """In operators, or a value that every layer changes a little would be worked out from the start for each."""
 _REPEATABLE = (Role.VIEW, Role.MAP, Role.GATHER)
+_EQUALITIES = frozenset(operators("eq.Tensor ne.Tensor le.Tensor ge.Tensor"))
+_EXACT = frozenset(
+    "add sub rsub mul div neg abs relu leaky_relu maximum minimum clamp where masked_fill clone _to_copy cat".split()  # noqa: SIM905
+)
+"""Operators that give the same bits in any kernel, PyTorch's own included."""
 
 
 class Analysis:
@@ -29,6 +34,10 @@ class Analysis:
         for node in graph.nodes:
             if node.op == "call_function":
                 self._visit(node)
+        self.compared = self._compared(graph)
+        """Values that must be computed only once. The gradient of a maximum, for one, looks for those very bits."""
+        self.by_edge -= self.compared
+        self.cheap -= self.compared
 
     def base(self, node: fx.Node) -> fx.Node:
         """What it is a view of, or itself."""
@@ -58,6 +67,21 @@ class Analysis:
             return objection(node)
         except Exception as error:
             return failure(error, operator_name(node), self._strict)
+
+    def _compared(self, graph: fx.Graph) -> set[fx.Node]:
+        """The last inexact values before each test of equality between tensors."""
+        reached, inexact = set[fx.Node](), set[fx.Node]()
+        for node in reversed(graph.nodes):
+            if node in reached and node in self.roles:
+                if node.target is operator.getitem:
+                    reached.update(node.all_input_nodes)
+                elif self.roles[node] in (Role.VIEW, Role.GATHER) or operator_name(node) in _EXACT:
+                    reached.update(_float_operands(node))
+                else:
+                    inexact.add(node)
+            if node.target in _EQUALITIES:
+                reached.update(_float_operands(node))
+        return inexact
 
     def _is_by_edge(self, node: fx.Node) -> bool:
         operands, edges = list(_tensor_operands(node)), _rows(node)
@@ -89,6 +113,10 @@ def mutates(node: fx.Node) -> bool:
 
 def _tensor_operands(node: fx.Node) -> Iterator[fx.Node]:
     return filter(is_tensor, node.all_input_nodes)
+
+
+def _float_operands(node: fx.Node) -> list[fx.Node]:
+    return [x for x in _tensor_operands(node) if example(x).is_floating_point()]
 
 
 def _rows(node: fx.Node) -> int:

@@ -10,7 +10,7 @@ from torch import fx
 
 from onepass.pytorch.analysis import Analysis
 from onepass.pytorch.aten.table import Role
-from onepass.pytorch.metadata import is_tensor, likely_bytes
+from onepass.pytorch.metadata import example, is_tensor, likely_bytes
 from onepass.pytorch.stages import Stages
 
 LARGE_OPERATION = 1 << 20
@@ -73,8 +73,8 @@ class _Cutter:
                     pending.append(x)
                 if x in members or is_tensor(x):
                     groups.union(node, x)
-        if self._stages.updates.intersection(roots):  # Any other work might read what an update overwrites.
-            groups.union(*roots)
+        updated = {example(node).device for node in self._stages.updates.intersection(roots)}
+        groups.union(*[node for node in roots if example(node).device in updated])  # Any might read what is written.
         for group in sorted(groups.to_sets(), key=lambda group: max(map(self._places.__getitem__, group))):
             yield self._region(sorted(group & members, key=self._places.__getitem__), roots)
 

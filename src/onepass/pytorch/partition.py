@@ -17,9 +17,13 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     analysis = Analysis(joint.graph)
     overwritten = {node.all_input_nodes[0] for node in joint.graph.nodes if mutates(node) and node.all_input_nodes}
     for node in joint.graph.nodes:
+        if node in analysis.compared:
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
         if node in analysis.roles and not overwritten.isdisjoint(node.all_input_nodes):
             overwritten.add(node)
-        elif (node in analysis.by_edge or _is_index(node, analysis)) and "recompute" not in node.meta:
+        elif "recompute" in node.meta:
+            continue
+        elif node in analysis.by_edge or _is_index(node, analysis):
             node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0}
     return min_cut_rematerialization_partition(joint, inputs, **options)
 

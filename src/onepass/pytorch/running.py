@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -10,11 +11,13 @@ from torch import fx
 from onepass import options
 from onepass.frontend.errors import Declined
 from onepass.ir.memo import cached_property
+from onepass.ir.nodes import Shape
 from onepass.log import INFO, log
 from onepass.pytorch.cutting import Region
 from onepass.pytorch.lowering import Layout, Lowered, failure, lower
 from onepass.pytorch.memory import Host, memory_of, overlap_test
 from onepass.pytorch.metadata import is_tensor, likely_bytes, tensors_of
+from onepass.runtime.device import Array
 from onepass.runtime.program import CheckFailed, prepare
 
 Call: TypeAlias = Callable[..., Sequence[torch.Tensor]]
@@ -26,7 +29,7 @@ CALLING_BYTES = 64 << 10
 """And calling one operator, this much."""
 
 
-def layouts_of(args: Sequence[Any]) -> list[Any]:
+def _layouts_of(args: Sequence[Any]) -> list[Any]:
     return [Layout(x.dtype, tuple(x.shape), x.stride()) if isinstance(x, torch.Tensor) else x for x in args]
 
 
@@ -36,6 +39,10 @@ def on_threads_of_pytorch() -> Any:
     return options.settings(threads=min(theirs, options.current.get().threads or theirs), openmp=True)
 
 
+def _reshaped(make: Callable[[Array], torch.Tensor], shape: Shape, array: Array) -> torch.Tensor:
+    return make(array.reshape(shape))
+
+
 class Runner:
     def __init__(self, region: Region, strict: bool) -> None:
         self.region, self._strict = region, strict
@@ -43,7 +50,7 @@ class Runner:
         self._calls: dict[Hashable, Call] = {}
         self._wasted: dict[Hashable, float] = {}
         """For layouts that have no plan yet, roughly how many bytes PyTorch has moved in its place."""
-        self._may_assume = True
+        self._may_assume, self._likely_bytes = True, sum(map(likely_bytes, region.inputs))
 
     @cached_property
     def memory(self) -> Host:
@@ -60,12 +67,8 @@ class Runner:
 
     def function(self) -> Call:
         """What a graph calls. Strides are read on every call, since a library call may not give those it promised."""
-        calls, are_tensors, threads, settings = (
-            self._calls,
-            self._are_tensors,
-            torch.get_num_threads,
-            options.current.get,
-        )
+        calls, are_tensors = self._calls, self._are_tensors
+        threads, settings = torch.get_num_threads, options.current.get
 
         def fused(*args: Any) -> Sequence[torch.Tensor]:
             facts = [(x.dtype, x.shape, x.stride()) if is_one else repr(x) for x, is_one in zip(args, are_tensors)]  # noqa: B905
@@ -84,7 +87,7 @@ class Runner:
 
     def lowered(self, args: Sequence[Any], with_origins: bool = False) -> Lowered:
         region = self.region
-        inputs = dict(zip(region.inputs, layouts_of(args), strict=True))
+        inputs = dict(zip(region.inputs, _layouts_of(args), strict=True))
         return lower(inputs, region.nodes, region.outputs, self._may_assume, with_origins)
 
     def _choose(self, key: Hashable, args: Sequence[Any]) -> Call:
@@ -113,11 +116,8 @@ class Runner:
         return f"the operators up to {self.region.nodes[-1].name}"
 
     def _eager_bytes(self, args: Sequence[Any]) -> float:
-        given, likely = (
-            sum(x.nbytes for x in args if isinstance(x, torch.Tensor)),
-            sum(map(likely_bytes, self.region.inputs)),
-        )
-        growth = given / likely if likely else math.inf
+        given = sum(x.nbytes for x in args if isinstance(x, torch.Tensor))
+        growth = given / self._likely_bytes if self._likely_bytes else math.inf
         return self.region.operations * CALLING_BYTES + self.region.eager_bytes * growth
 
     def _compile(self, args: Sequence[Any]) -> Call:
@@ -130,7 +130,7 @@ class Runner:
         inward = list(zip(places, map(memory.array_maker, graph.inputs), strict=True))
         outward = [memory.tensor_maker(result.value.dtype) for result in graph.results]
         for place, shape in lowered.shapes.items():
-            outward[place] = lambda array, make=outward[place], shape=shape: make(array.reshape(shape))  # type: ignore[misc]
+            outward[place] = partial(_reshaped, outward[place], shape)
 
         def call(*args: Any) -> Sequence[torch.Tensor]:
             if overlaps and overlaps([args[place] for place in places]):
