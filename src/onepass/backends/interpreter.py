@@ -98,8 +98,11 @@ class _Chunk:
                 self._set(result, values[operand].take([-1], axis))
             case ssa.CountLanes(result, mask):
                 self._set(result, values[mask].sum(dtype=result.dtype))
-            case ssa.Compress(address, value, mask):
-                kept = np.broadcast_to(values[value], values[mask].shape)[values[mask]]
+            case ssa.Compress(address, value, mask, row):
+                rows = (
+                    [values[value].take([at], row[0], mode="clip") for at in range(row[1])] if row else [values[value]]
+                )
+                kept = np.stack([np.broadcast_to(x, values[mask].shape)[values[mask]] for x in rows], -1).ravel()
                 memory = self._buffers[address.buffer]
                 memory.elements[memory.places(values[address.offset].item() + np.arange(len(kept)))] = kept
             case ssa.Scatter():

@@ -89,7 +89,7 @@ def _minor_edges(edges: Sequence[Edge]) -> list[Edge]:
 def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
     """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
     short: set[Axis] = set()
-    ordered = {axis for stage in stages for axis in stage.ordered} | rigid_axes(stages)
+    ordered = {axis for stage in stages for axis in stage.ordered if axis != stage.held_whole} | rigid_axes(stages)
     ordered.update(*(stage.axes for stage in stages if stage.is_product))
     is_large = any(volume(stage.axes) > LARGE for stage in stages) and not any(stage.ragged for stage in stages)
     longest = SHORT_IN_LARGE_ARRAYS if is_large else SHORT

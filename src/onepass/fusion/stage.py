@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -167,10 +167,20 @@ class Stage:
         """The axes whose loops must nest in this order."""
         return tuple(sorted(self.sequence.axes, key=self.sequence.coefficient, reverse=True))
 
-    @property
-    def stepwise_axes(self) -> tuple[Axis, ...]:
+    @cached_property
+    def held_whole(self) -> Axis | None:
+        """The ordered axis that a tile may cover whole, if it is short: all of a scan, or one row of a filter."""
+        if isinstance(self.node.kind, Filter) and len(self.ordered) == 2:
+            steps = self.steps_for(self.operands[1])
+            leaves = (x for x in steps if not self.steps.get(x) or isinstance(x.node.kind, Splice))
+            return None if any(self.ordered[1] in axes_in(x.position) for x in leaves) else self.ordered[1]
+        is_scan = isinstance(self.node.kind, Scan) and not self.is_stepwise
+        return self.ordered[0] if is_scan and len(self.ordered) == 1 else None
+
+    def stepwise_axes(self, short: Collection[Axis]) -> list[Axis]:
         """Those that go one element at a time. The lanes of a tile can keep only the innermost order."""
-        return self.ordered if self.is_stepwise else self.ordered[:-1]
+        looped = [axis for axis in self.ordered if axis not in short]
+        return looped if self.is_stepwise else looped[:-1]
 
     @cached_property
     def cost(self) -> int:
@@ -191,14 +201,18 @@ class Stage:
             element = self.steps[element][0]
         return None if element in self.steps else element
 
-    def reads_for(self, element: Element) -> list[Element]:
-        """Those that one of its steps comes from."""
+    def steps_for(self, element: Element) -> set[Element]:
+        """One of its steps, and all the steps and reads that this comes from."""
         seen, pending = {element}, [element]
         for step in pending:
             fresh = [x for x in self.steps.get(step, ()) if x not in seen]
             seen.update(fresh)
             pending += fresh
-        return [read for read in self.reads if read in seen]
+        return seen
+
+    def reads_for(self, element: Element) -> list[Element]:
+        steps = self.steps_for(element)
+        return [read for read in self.reads if read in steps]
 
     def computed_indices(self) -> list[Index]:
         """Indices that are needed as numbers, not as addresses."""

@@ -61,8 +61,12 @@ class Compaction(Running):
 
     def step(self) -> None:
         writer, space, (values, mask) = self.writer, self.space, self.stage.operands
-        keep = writer.all([self.phase.compute(mask, self.stage), *space.masks(space.tile_axes(self.stage.along))])
+        looped = self.stage.along - self.phase.kernel.short
+        keep = writer.all([self.phase.compute(mask, self.stage), *space.masks(space.tile_axes(looped))])
+        row = next(((space.tile_axis[axis], axis.extent) for axis in self.stage.along - looped), None)
         for stage in self.stages if self._offsets else ():
             start = writer.cast(writer.apply("add", self._offset[0], self._state.total()[0]), writer.index)
-            writer.add(ssa.Compress(space.address(stage.node, ZERO, start), self.phase.compute(values, stage), keep))
-        self._state.add([writer.pure(ssa.CountLanes, self.combiner.identity[0].dtype, (), keep)])
+            value = self.phase.compute(values, stage)
+            writer.add(ssa.Compress(space.address(stage.node, ZERO, start), value, keep, row))
+        count = writer.pure(ssa.CountLanes, self.combiner.identity[0].dtype, (), keep)
+        self._state.add([writer.apply("multiply", count, writer.constant(row[1], count.dtype)) if row else count])

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onepass.fusion.loops import LARGE
 from onepass.ir.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Remainder, Within, axes_in
 from onepass.ir.nodes import Const, DType, Node
 from onepass.ir.operators import BOOL, Operator, cast_to
@@ -27,6 +28,8 @@ SHORTEST_ALIGNED_ROW = 1024
 """In bytes."""
 SMALL_STRIDE = 4
 """Strides up to this are part of the code, so that a back end can load and shuffle in place of gathering."""
+WIDEST_RECORD = 16
+"""The same, in a large array."""
 
 
 class Space:
@@ -142,8 +145,9 @@ class Space:
     def address(self, array: Node, index: Index, base: Tile | None = None, lanes: Index | None = None) -> Address:
         """Of array[base + index + lanes], where `lanes` counts its axes from the start of the current tile."""
         offset = self._sum(index, array, self._first_lane)
+        small = max(self._small_stride, WIDEST_RECORD if array.size > LARGE and not base else 0)
         strides = tuple(
-            (self.tile_axis[atom], factor if abs(factor) <= self._small_stride else self.size(factor, array))
+            (self.tile_axis[atom], factor if abs(factor) <= small else self.size(factor, array))
             for atom, factor in (index + (lanes or 0)).ordered_terms()
             if isinstance(atom, Axis) and atom in self.tile_axis
         )

@@ -180,6 +180,8 @@ class Compress:
     address: Address
     value: Tile
     mask: Tile
+    row: tuple[int, int] | None = None
+    """Another tile axis, and how many elements along it each lane stores."""
 
 
 @dataclass(frozen=True, slots=True)

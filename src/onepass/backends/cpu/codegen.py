@@ -97,20 +97,24 @@ class _Printer:
                     self._assign(accumulator, place, tiles.get(value, place, tiles.lanes(accumulator.axes)))
             case ssa.ReduceLanes():
                 self._reduce(instruction)
-            case ssa.ScanLanes(results, combiner, operands):
-                axes = results[0].axes
-                for place in tiles.places(axes):
-                    fields = [tiles.get(operand, place, tiles.lanes(axes)) for operand in operands]
-                    for result, field in zip(results, across.scan(function, combiner, fields), strict=True):
-                        tiles.set(result, place, field)
+            case ssa.ScanLanes():
+                self._scan(instruction)
             case ssa.LastLane(result, axis, operand):
                 for place in tiles.places(result.axes):
-                    tiles.set(result, place, tiles.slice(tiles.get(operand, place), tiles.sizes[axis] - 1, 1))
+                    last = tiles.get(operand, {**place, axis: tiles.sizes[axis] - 1})
+                    is_vector = tiles.vector_axis([axis]) is not None
+                    tiles.set(result, place, tiles.slice(last, last.lanes - 1, 1) if is_vector else last)
             case ssa.CountLanes(result, mask):
                 tiles.set(result, {}, across.count(function, tiles.get(mask)))
-            case ssa.Compress(address, value, mask):
+            case ssa.Compress(address, value, mask, row):
                 target = function.advance(self._pointers[address.buffer], tiles.get(address.offset), value.dtype)
-                across.compress(function, target, tiles.get(value, lanes=tiles.lanes(mask.axes)), tiles.get(mask))
+                places = [{row[0]: column} for column in range(row[1])] if row else [{}]
+                columns = [tiles.get(value, place, tiles.lanes(mask.axes)) for place in places]
+                for piece, kept in zip(
+                    *map(tiles.interleaved, (columns, [tiles.get(mask)] * len(places))), strict=True
+                ):
+                    across.compress(function, target, piece, kept)
+                    target = function.advance(target, across.count(function, kept), value.dtype)
             case ssa.Scatter():
                 self._scatter(instruction)
             case ssa.Loop():
@@ -159,6 +163,18 @@ class _Printer:
                 total = across.combined(combiner, total, term)
             total = [*across.reduce(self._function, combiner, total, tiles.lanes(kept))]
             for result, field in zip(instruction.results, total, strict=True):
+                tiles.set(result, place, field)
+
+    def _scan(self, scan: ssa.ScanLanes) -> None:
+        tiles, axis, axes = self._tiles, scan.axis, scan.results[0].axes
+        for place in tiles.places(axes):
+            fields: Sequence[Value] = [tiles.get(operand, place, tiles.lanes(axes)) for operand in scan.operands]
+            if axis not in place:
+                fields = across.scan(self._function, scan.combiner, fields)
+            elif place[axis]:
+                earlier = [tiles.get(x, {**place, axis: place[axis] - 1}, tiles.lanes(axes)) for x in scan.results]
+                fields = across.combined(scan.combiner, earlier, fields)
+            for result, field in zip(scan.results, fields, strict=True):
                 tiles.set(result, place, field)
 
     def _scatter(self, scatter: ssa.Scatter) -> None:

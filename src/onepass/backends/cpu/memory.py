@@ -107,7 +107,7 @@ class Access:
         values: dict[int, Value] = {}
         if self._is_interleaved():
             for start, span, members in self._interleaved_groups():
-                wide = function.load(start, self._dtype, span)
+                wide = self._load_span(start, span)
                 values |= {number: function.shuffle(wide, wide, picks) for number, picks in members.items()}
         else:
             for rows, numbers in self._transposed_groups():
@@ -116,6 +116,15 @@ class Access:
                 vectors = [tiles.join(loaded[first : first + count]) for first in range(0, lanes, count)]
                 values |= zip(numbers, self._shuffled(vectors, _unzip), strict=True)
         return [values[number] for number in range(len(self.places))]
+
+    def _load_span(self, start: Pointer, span: int) -> Value:
+        """LLVM would put an odd end together from single elements."""
+        function = self._function
+        register = function.processor.vector_bytes // self._dtype.itemsize
+        if span % register == 0 or not function.processor.has("avx512bw"):
+            return function.load(start, self._dtype, span)
+        is_inside = [lane < span for lane in range(span + -span % register)]
+        return masked.load(function, start, None, function.vector(is_inside, bool), self._dtype)
 
     def _store_whole(self, values: Sequence[Value], streaming: Value | None) -> None:
         function, tiles = self._function, self._tiles

@@ -58,8 +58,8 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         vector, outermost = products.orientation(kernel, paths, layouts, processor)
         blocking = products.blocking(multiplying, vector, processor)
         tiles[vector], least, fixed = blocking.columns, products.least_rows(kernel, vector, blocking.columns), [vector]
-    ahead = 0 if blocking else AHEAD
-    for axis in _vector_axes(kernel, paths, fixed):
+    ahead = AHEAD if not blocking else AHEAD_IN_EACH_ROW if any(stage.spans for stage in paths) else 0
+    for axis in _vector_axes(kernel, paths, layouts, fixed):
         stages = [stage for stage, path in paths.items() if axis in path]
         lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
         cost = sum(stage.cost * volume(stage.axes & kernel.short) for stage in stages)
@@ -130,18 +130,31 @@ def _least_for_a_slab(stage: Stage) -> int:
     return COLUMN_ROWS if stage.beside else 1
 
 
-def _vector_axes(kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]], fixed: Sequence[Axis]) -> list[Axis]:
+def _vector_axes(
+    kernel: Kernel, paths: Mapping[Stage, Sequence[Axis]], layouts: Layouts, fixed: Sequence[Axis]
+) -> list[Axis]:
     """The fastest in memory that can fill a vector, of which no two are in one nest of loops, nor with a fixed one."""
     chosen = list(fixed)
-    stepwise = {axis for stage in paths for axis in stage.stepwise_axes}
+    stepwise = {axis for stage in paths for axis in stage.stepwise_axes(kernel.short)}
     stepwise |= {axis for axis in rigid_axes(paths) if not axis.row}
     first = {path[0] for path in paths.values() if path}
     fastest_first = kernel.memory_order[::-1]
-    for axis in sorted(fastest_first, key=lambda axis: axis.extent <= SHORT and axis not in first):
+    sliding = {axis for stage in paths for axis in _sliding_axes(stage, layouts)}
+    for axis in sorted(
+        fastest_first, key=lambda axis: (axis.extent <= SHORT and axis not in first, axis not in sliding)
+    ):
         around = [path for path in paths.values() if axis in path]
         if around and axis not in stepwise and not any(other in path for other in chosen for path in around):
             chosen.append(axis)
     return chosen[len(fixed) :]
+
+
+def _sliding_axes(stage: Stage, layouts: Layouts) -> Iterator[Axis]:
+    """Those along which a window slides over neighbours. With a lane for each window, no total is across lanes."""
+    for address in map(layouts.address, stage.reads if isinstance(stage.node.kind, Reduce) else ()):
+        if within := [axis for axis in stage.along if abs(address.coefficient(axis)) == 1]:
+            enough = min(within[0].extent, MOST_LANES)
+            yield from (axis for axis in stage.beside if address.coefficient(axis) == 1 and axis.extent >= enough)
 
 
 def _sharing_rows(vector: Axis, paths: Mapping[Stage, Sequence[Axis]]) -> Iterator[tuple[Axis, int]]:

@@ -116,9 +116,8 @@ class _Printer:
             case ssa.CountLanes(result, mask):
                 count = lanes.count(function, self._tensor(mask, mask.axes), len(mask.axes))
                 self._name_results([result], [count.astype(result.dtype)])
-            case ssa.Compress(address, value, mask):
-                rank = f" + {lanes.count_before(function, self._tensor(mask, mask.axes)).text}" if mask.axes else ""
-                function.store(self._pointers(address, ()) + rank, self._tensor(value, mask.axes), name(mask))
+            case ssa.Compress():
+                self._compress(instruction)
             case ssa.Scatter():
                 self._scatter(instruction)
             case ssa.Overlay(result, condition, part, base, body):
@@ -176,6 +175,18 @@ class _Printer:
 
     def _pointers(self, address: ssa.Address, axes: Sequence[int]) -> str:
         return self._broadcast(f"b{address.buffer} + {self._offset(address, axes)}", address.axes, axes)
+
+    def _compress(self, compress: ssa.Compress) -> None:
+        mask, axes = compress.mask, sorted([*compress.mask.axes, *(compress.row or ())[:1]])
+        rank = lanes.count_before(self.function, self._tensor(mask, mask.axes)).text if mask.axes else "0"
+        offset, is_stored = _expanded(rank, mask.axes, axes), self._aligned(mask, axes)
+        if compress.row:
+            axis, width = compress.row
+            column = _expanded(f"t{axis}", [axis], axes)
+            offset, is_stored = f"({offset} * {width} + {column})", f"{is_stored} & ({column} < {width})"
+        self.function.store(
+            f"{self._pointers(compress.address, ())} + {offset}", self._tensor(compress.value, axes), is_stored
+        )
 
     def _scatter(self, scatter: ssa.Scatter) -> None:
         function, axes = self.function, scatter.axes

@@ -69,7 +69,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts) -> Schedule:
     tiling = _Tiling([stage.swept if phase is kernel.main else stage.kept | {SLABS} for stage in phase.stages])
     if phase is kernel.main:
         in_order = (stage for stage in phase.stages if not stage.is_assignment)  # Those hold a contest instead.
-        tiling.stepwise = {axis for stage in in_order for axis in stage.stepwise_axes}
+        tiling.stepwise = {axis for stage in in_order for axis in stage.stepwise_axes(kernel.short)}
         tiling.stepwise |= {axis.row for axis in ragged if axis.row}
     for axis in kernel.short:
         tiling.grow(axis, axis.extent, math.inf)
