@@ -260,3 +260,13 @@ def test_a_sum_of_five_hundred_arrays(*xs):
 @fuses(VECTOR, kernels=2, library_calls=1, temporary_bytes=16 * N)
 def test_both_sides_of_a_library_call_fuse(x):
     return np.tanh(np.sort(np.exp(x) + x) * 2) - x
+
+
+@fuses(normal(30_011, 9, dtype=np.float32), kernels=1)
+def test_fields_of_wide_records_in_a_large_array(records):
+    return records[:, 0] * records[:, 8] - records[:, 4]
+
+
+@fuses(normal(13_007, 21), kernels=1)
+def test_short_rows_of_a_large_array_are_reduced_together(x):
+    return x.argmax(1), x.sum(1), x.min(0)

@@ -253,7 +253,7 @@ class Space:
 
 def _has_few_gaps(address: Index) -> bool:
     """Whether it covers most of what lies between its ends, as a whole array or the interior of one does."""
-    reach = 1
+    reach = WIDEST_RECORD // 2
     for atom, factor in sorted(address.terms, key=lambda term: abs(term[1])):
         if not isinstance(atom, Axis) or abs(factor) > 2 * reach:
             return False

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
+import numpy as np
+
 from onepass.ir import build
 from onepass.ir.graph import Graph, ancestry, graph_of
 from onepass.ir.memo import cached_property
@@ -19,6 +21,7 @@ from onepass.runtime.template import Template, Watch
 
 WIDE = 8
 """With this many values for each edge, grouping pays even for a single call."""
+NARROW, CACHED_EDGES = 2, 1 << 20
 
 
 class EdgeTemplate:
@@ -38,11 +41,19 @@ class EdgeTemplate:
         self._is_wide = all(grouping.width >= WIDE for grouping in self._groupings)
         self._grouped, self._comparing = grouped, cache(self._compile_comparing)
         self._may_presume = not self._is_wide and not graph.updates
+        read = set(ancestry(grouped.graph.roots))
+        self._reordering = [
+            x for x in self._groupings if x.order in read and x.width <= NARROW and x.key.size > CACHED_EDGES
+        ]
+        self._is_better_direct = False
+        """Fetching each edge's own values from afar costs more than scattering a few."""
 
     def with_constants(self, constants: Sequence[bytes]) -> Run:
         bound: Callable[[Template], Run] = cache(lambda template: template.with_constants(constants))
 
         def run(*arrays: Array) -> tuple[Any, ...]:
+            if self._is_better_direct:
+                return bound(self._direct)(*arrays)
             if self._may_presume and (presumed := self._presumed(arrays, constants)):
                 template, extra = presumed
                 with suppress(CheckFailed):
@@ -55,6 +66,7 @@ class EdgeTemplate:
                 grouping: derived.recall(arrays, tokens, constants, partial(self._group, grouping))
                 for grouping, derived in self._groupings.items()
             }
+            self._is_better_direct = any(_is_shuffled(groups[grouping][1]) for grouping in self._reordering)
             template = self._whole_rows
             if any(_has_pieces(*pair) for pair in groups.items()):
                 template, groups = self._in_pieces, {x: _with_pieces(x, group) for x, group in groups.items()}
@@ -152,6 +164,12 @@ class _Derivation:
 def _interned(key: Hashable) -> object:
     """Something as distinct as the key, and quicker to hash."""
     return object()
+
+
+def _is_shuffled(order: Array) -> bool:
+    """Whether edges that are grouped together mostly lay far apart. A GPU hides that."""
+    middle = order[len(order) // 2 :][:1024]
+    return isinstance(middle, np.ndarray) and bool(np.median(np.abs(np.diff(middle))) > 1024)
 
 
 def _has_pieces(grouping: Grouping, group: Sequence[Array]) -> bool:

@@ -52,7 +52,10 @@ class Access:
 
     def store(self, values: Sequence[Value], streaming: Value | None) -> None:
         values = [value.astype(self._dtype) for value in values]
-        if self._stride != 1 or self.lanes * self._dtype.itemsize < CACHE_LINE:
+        if (
+            not (self._stride == 1 or (self._is_interleaved() and not self.is_contiguous))
+            or self.lanes * self._dtype.itemsize < CACHE_LINE
+        ):
             streaming = None
         if not self._has_quick_way() and streaming is None:
             self._store_masked(values)
@@ -121,6 +124,9 @@ class Access:
         """LLVM would put an odd end together from single elements."""
         function = self._function
         register = function.processor.vector_bytes // self._dtype.itemsize
+        if ahead := self._address.ahead:
+            for line in range(ahead, ahead + span * self._dtype.itemsize, CACHE_LINE):
+                function.prefetch(function.advance(start, line, np.uint8))
         if span % register == 0 or not function.processor.has("avx512bw"):
             return function.load(start, self._dtype, span)
         is_inside = [lane < span for lane in range(span + -span % register)]
@@ -137,7 +143,7 @@ class Access:
                 source = {pick: lane for lane, pick in enumerate(pick for picks in members.values() for pick in picks)}
                 wide = function.shuffle(joined, joined, [source.get(lane, 0) for lane in range(span)])
                 if len(source) == span:
-                    function.store(start, wide)
+                    self._store_vector(start, wide, streaming)
                 else:
                     masked.store(function, start, None, function.vector([x in source for x in range(span)], bool), wide)
         else:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from onepass.frontend.arrays.array import Lazy, ensure_writeable, read, write
+from onepass.frontend.arrays.array import Lazy, ensure_writeable, read, read_value, write
 from onepass.frontend.arrays.dispatch import Rule, rule
 from onepass.frontend.arrays.operands import as_array, assigned, node_of, operand, traced
 from onepass.frontend.errors import Declined
@@ -20,7 +20,7 @@ from onepass.frontend.rules.scans import combiner_for
 from onepass.frontend.rules.shaping import EVERYTHING
 from onepass.frontend.rules.terms import INT64, apply, count_scalar_loop
 from onepass.frontend.tracing.trace import active
-from onepass.frontend.tracing.values import real_only
+from onepass.frontend.tracing.values import Value, each, real_only
 from onepass.frontend.tracing.windows import integer
 from onepass.ir import build, combiners
 from onepass.ir.nodes import Combiner, DType, Node, Shape
@@ -48,8 +48,10 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /, *, kept: Lazy | None = 
     combiner = combiner_for(np.add if ufunc is np.subtract and x.dtype.kind != "b" else ufunc, x.dtype)
     if not _can_narrow(combiner.name, terms.dtype, x.dtype, b):
         raise Declined(f"NumPy combines {x.dtype} and {terms.dtype} in a wider dtype")
-    part = node_of(terms, x.dtype)
-    _update(x, items, apply("negative", part) if ufunc is np.subtract else part, combiner, kept)
+    part = (
+        each(partial(apply, "negative"), assigned(terms, x.dtype)) if ufunc is np.subtract else assigned(terms, x.dtype)
+    )
+    _update(x, items, part, combiner, kept)
 
 
 @cache
@@ -127,7 +129,7 @@ def scattered(
     return [build.scatter(combiner, bins, indices, flat, dimension, field) for field in range(len(bins))]
 
 
-def _update(x: Lazy, items: Sequence[Any], part: Node, combiner: Combiner, kept: Lazy | None) -> None:
+def _update(x: Lazy, items: Sequence[Any], part: Value, combiner: Combiner, kept: Lazy | None) -> None:
     """As in NumPy, an integer among index arrays is one of them."""
     key = spelled_out(items, x.ndim)
     indexed = [place for place, item in enumerate(key) if type(item) in (int, Lazy)]
@@ -146,14 +148,18 @@ def _update(x: Lazy, items: Sequence[Any], part: Node, combiner: Combiner, kept:
         raise Declined("an operand is empty")
     places = positions(indices, extents, None if kept is None else read(kept))
     count = math.prod(places[1]) * target.size // math.prod(extents)
-    _commit(target, count, lambda bins: scattered(combiner, [bins], places, [part], dimension)[0])
+    if x.dtype.kind == "c" and count < target.size:
+        raise Declined("a few complex numbers are changed quicker in place")
+    _commit(
+        target, count, partial(each, lambda bins, part: scattered(combiner, [bins], places, [part], dimension)[0]), part
+    )
 
 
-def _commit(x: Lazy, count: int, scatter: Callable[[Node], Node]) -> None:
+def _commit(x: Lazy, count: int, scatter: Callable[..., Value], *parts: Value) -> None:
     ensure_writeable(x)
     trace = active.get()
     numpy_bytes = trace.costs.numpy_bytes
-    write(x, scatter(read(x)))
+    write(x, scatter(read_value(x), *parts))
     trace.costs.numpy_bytes = numpy_bytes + 2 * count * x.itemsize  # NumPy touches only the places.
     count_scalar_loop(count, _NUMPY_INSTRUCTIONS)
     trace.settle_patch(x.memory, only_in_place=True)
