@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from onepass.backends.cpu.machine import Processor
-from onepass.formulas import casts
+from onepass.formulas import casts, emulation
 from onepass.formulas.value import Value
 
 BOOL = np.dtype(bool)
@@ -125,6 +125,10 @@ class Arithmetic(ABC):
             return self.value(f"fneg {typed(first)}", dtype, lanes) if dtype.kind == "f" else 0 - first
         if name == "absolute" and dtype.kind != "f":
             return first.apply("maximum", -first) if dtype.kind == "i" else first
+        if name == "fma" and not self.processor.has("fma", "neon"):
+            return emulation.fma(*operands)
+        if name in emulation.ROUNDINGS and not self.processor.has("sse4.1", "neon"):
+            return emulation.ROUNDINGS[name](first)
         if name in _AVX512:
             return self._by_register(partial(self._avx512, name), operands)
         if name == "add_byte_products":
@@ -155,9 +159,15 @@ class Arithmetic(ABC):
             return self._to_half(value if source.kind == "f" else value.astype(np.float32))
         if dtype.kind == "b":
             return ~value.equal(0)
+        converts_by_lane = value.lanes > 1 and not self.processor.has("avx512dq", "neon")  # To and from int64.
+        if source.kind == "f" and dtype == np.int64 and converts_by_lane:
+            return (
+                value.astype(np.int32).astype(dtype).patch(~(abs(value) < 2.0**31), lambda: self._whole(value, dtype))
+            )
+        if source == np.int64 and dtype == np.float64 and converts_by_lane:
+            return emulation.to_double(value)
         if source.kind == "f" and dtype in (np.int32, np.int64):
-            # Out of range, the instruction gives poison, which could reach an address.
-            return self.value(f"freeze {typed(self._cast('fptosi', value, dtype))}", dtype, value.lanes)
+            return self._whole(value, dtype)
         if source.kind == "f" and dtype.kind != "f":
             return casts.to_integer(value, dtype)
         if dtype.kind == "f":
@@ -246,6 +256,10 @@ class Arithmetic(ABC):
         dtype, half_type = np.dtype(np.float16), _half_type(value.lanes)
         half = self.define(f"fptrunc {typed(value)} to {half_type}")
         return self.value(f"bitcast {half_type} {half} to {llvm_type(dtype, value.lanes)}", dtype, value.lanes)
+
+    def _whole(self, value: Value, dtype: np.dtype[Any]) -> Value:
+        """Out of range, the instruction gives poison, which could reach an address."""
+        return self.value(f"freeze {typed(self._cast('fptosi', value, dtype))}", dtype, value.lanes)
 
     def _cast(self, instruction: str, value: Value, dtype: np.dtype[Any]) -> Value:
         return self.value(f"{instruction} {typed(value)} to {llvm_type(dtype, value.lanes)}", dtype, value.lanes)

@@ -61,6 +61,12 @@ class Function(Arithmetic):
         self._allocations.append(f"  {name} = alloca {type_}")
         return Pointer(name)
 
+    def table(self, name: str, contents: bytes) -> Pointer:
+        """Constant bytes. Tables of one name are one table."""
+        escaped = "\\" + contents.hex("\\")
+        self.declarations.add(f'@{name} = private constant [{len(contents)} x i8] c"{escaped}", align 64')
+        return Pointer(f"@{name}")
+
     def variable(self, initial: Value) -> Variable:
         return Variable(self, initial)
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from onepass.backends.cpu import masked
-from onepass.backends.cpu.arithmetic import type_suffix, typed
+from onepass.backends.cpu.arithmetic import llvm_type, type_suffix, typed
 from onepass.backends.cpu.builder import Function, Pointer
 from onepass.formulas.value import Value
-from onepass.ir.combiners import assignment, combine, of_ufunc
+from onepass.ir.combiners import combine, of_ufunc
 from onepass.ir.nodes import Combiner
 
 WORD = np.dtype(np.int64)
@@ -47,37 +47,61 @@ def count(function: Function, mask: Value) -> Value:
     if mask.lanes == 1:
         return mask.astype(WORD)
     width = min(mask.lanes, 64)
-    counts = []
-    for first in range(0, mask.lanes, width):
-        bits = function.define(f"bitcast {typed(part(function, mask, first, width))} to i{width}")
-        word = function.value(f"{'zext' if width < 64 else 'bitcast'} i{width} {bits} to i64", WORD, 1)
-        counts.append(word.apply("count_ones"))
-    return sum(counts[1:], counts[0])
+    words = (_as_word(function, part(function, mask, first, width)) for first in range(0, mask.lanes, width))
+    first, *rest = (word.apply("count_ones") for word in words)
+    return sum(rest, first)
+
+
+def _as_word(function: Function, mask: Value) -> Value:
+    """One bit for each lane."""
+    bits = function.define(f"bitcast {typed(mask)} to i{mask.lanes}")
+    return function.value(f"{'zext' if mask.lanes < 64 else 'bitcast'} i{mask.lanes} {bits} to i64", WORD, 1)
 
 
 def compress(function: Function, start: Pointer, value: Value, mask: Value) -> None:
     value = _stored(value)
     if value.lanes == 1:
         masked.store(function, start, None, mask, value)
-    elif function.processor.has("avx512vl"):
-        width = min(value.lanes, 8 if value.dtype.itemsize == 8 else 16)
+    elif width := _compressed_lanes(function, value):
         for first in range(0, value.lanes, width):
             piece, kept = part(function, value, first, width), part(function, mask, first, width)
             start = _compress_register(function, start, piece, kept)
     else:
         [places] = scan(function, of_ufunc("add", np.dtype(np.int16)), [mask.astype(np.int16)])
-        scatter(function, assignment(value.dtype), [(start, places.astype(WORD) - 1)], [value], mask)
+        masked.store(function, start, places.astype(WORD) - 1, mask, value)
+
+
+def _compressed_lanes(function: Function, value: Value) -> int:
+    """How many one instruction can compress, or 0."""
+    size = value.dtype.itemsize
+    if function.processor.has("avx512vl"):
+        return min(value.lanes, 8 if size == 8 else 16)
+    return 32 // size if function.processor.has("avx2") and size >= 4 and value.lanes * size >= 32 else 0
 
 
 def _compress_register(function: Function, start: Pointer, value: Value, mask: Value) -> Pointer:
     """And then a masked store: some processors are very slow to compress straight into memory."""
-    bits, lanes = value.view(f"u{value.dtype.itemsize}"), value.lanes
-    wide = bits.astype(np.promote_types(bits.dtype, np.uint32))
-    name = f"llvm.x86.avx512.mask.compress.{type_suffix(wide.dtype, lanes)}"
-    packed, number = function.call(name, wide.dtype, lanes, wide, wide, mask), count(function, mask)
+    bits, lanes, number = value.view(f"u{value.dtype.itemsize}"), value.lanes, count(function, mask)
+    if function.processor.has("avx512vl"):
+        wide = bits.astype(np.promote_types(bits.dtype, np.uint32))
+        name = f"llvm.x86.avx512.mask.compress.{type_suffix(wide.dtype, lanes)}"
+        packed = function.call(name, wide.dtype, lanes, wide, wide, mask).astype(bits.dtype)
+    else:
+        packed = _compress_by_table(function, bits, mask)
     filled = function.vector(range(lanes), np.int32) < function.splat(number.astype(np.int32), lanes)
-    masked.store(function, start, None, filled, packed.astype(bits.dtype))
+    masked.store(function, start, None, filled, packed)
     return function.advance(start, number, value.dtype)
+
+
+def _compress_by_table(function: Function, value: Value, mask: Value) -> Value:
+    """AVX2 permutes eight words of 32 bits. A table lists the words to take for each mask."""
+    lanes, word = value.lanes, np.dtype(np.uint32)
+    active = np.arange(1 << lanes)[:, None] >> np.arange(8) * lanes // 8 & 1
+    table = function.table(f"compress{lanes}", np.argsort(1 - active, kind="stable").astype(np.uint8).tobytes())
+    picks = function.load(function.advance(table, _as_word(function, mask), WORD), np.uint8, 8).astype(word)
+    words = function.value(f"bitcast {typed(value)} to {llvm_type(word, 8)}", word, 8)
+    packed = function.call("llvm.x86.avx2.permd", word, 8, words, picks)
+    return function.value(f"bitcast {typed(packed)} to {llvm_type(value.dtype, lanes)}", value.dtype, lanes)
 
 
 def scatter(

@@ -36,8 +36,10 @@ class Processor:
     features: str
     """As LLVM spells them: "+avx2,-avx512f"."""
 
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+    def has(self, *features: str) -> bool:
+        """Any of them."""
+        present = self.features.split(",")
+        return any(f"+{feature}" in present for feature in features)
 
     @property
     def vector_bytes(self) -> int:
@@ -49,7 +51,7 @@ class Processor:
 
     @property
     def vector_registers(self) -> int:
-        return 32 if self.has("avx512bw") or self.has("neon") else 16
+        return 32 if self.has("avx512bw", "neon") else 16
 
 
 @cache

@@ -1,10 +1,10 @@
 """Loads and stores of one vector in which only some lanes are active.
 
 Where the processor has no such instruction LLVM would unroll one branch for each lane, which is slow to compile.
-A loop over the lanes is written instead.
+Instead, inactive lanes are pointed at the stack, so that none needs a branch; a long vector takes a loop.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from onepass.backends.cpu.arithmetic import llvm_type, type_suffix, typed
 from onepass.backends.cpu.builder import Function, Pointer
 from onepass.formulas.value import Value
 from onepass.ir.nodes import DType
+
+MOST_UNROLLED_LANES, MOST_UNROLLED_CONSECUTIVE = 32, 8
 
 
 def load(function: Function, start: Pointer, offsets: Value | None, mask: Value, dtype: DType) -> Value:
@@ -21,6 +23,12 @@ def load(function: Function, start: Pointer, offsets: Value | None, mask: Value,
         name = _intrinsic("load" if offsets is None else "gather", zero)
         arguments = [_pointers(function, start, offsets, dtype), "i32 1", typed(mask), typed(zero)]
         return function.value(function.call_text(name, llvm_type(dtype, mask.lanes), arguments), dtype, mask.lanes)
+    if _is_unrolled(offsets, mask):
+        nothing = spilled(function, function.constant(0, dtype))
+        places = _places(function, start, offsets, mask, dtype, nothing)
+        for lane, place in enumerate(places):
+            zero = function.with_lane(zero, lane, function.load(place, dtype))
+        return zero
     lanes = spilled(function, zero)
     _for_active_lanes(function, start, offsets, mask, lanes, dtype, lambda far, near: (far, near))
     return function.load(lanes, dtype, mask.lanes)
@@ -31,6 +39,10 @@ def store(function: Function, start: Pointer, offsets: Value | None, mask: Value
         name = _intrinsic("store" if offsets is None else "scatter", value)
         arguments = [typed(value), _pointers(function, start, offsets, value.dtype), "i32 1", typed(mask)]
         function.emit(function.call_text(name, "void", arguments))
+    elif _is_unrolled(offsets, mask):
+        nowhere = function.allocate(llvm_type(value.dtype))
+        for lane, place in enumerate(_places(function, start, offsets, mask, value.dtype, nowhere)):
+            function.store(place, function.shuffle(value, value, [lane]))
     else:
         lanes = spilled(function, value)
         _for_active_lanes(function, start, offsets, mask, lanes, value.dtype, lambda far, near: (near, far))
@@ -42,6 +54,19 @@ def _is_native(function: Function, dtype: DType, offsets: Value | None, mask: Va
     if function.processor.has("avx512bw"):
         return offsets is None or dtype.itemsize >= 4
     return offsets is None and dtype.itemsize >= 4 and function.processor.has("avx2")
+
+
+def _is_unrolled(offsets: Value | None, mask: Value) -> bool:
+    return 1 < mask.lanes <= (MOST_UNROLLED_CONSECUTIVE if offsets is None else MOST_UNROLLED_LANES)
+
+
+def _places(
+    function: Function, start: Pointer, offsets: Value | None, mask: Value, dtype: DType, harmless: Pointer
+) -> Iterator[Pointer]:
+    for lane in range(mask.lanes):
+        place = function.advance(start, lane if offsets is None else function.shuffle(offsets, offsets, [lane]), dtype)
+        is_active = function.shuffle(mask, mask, [lane])
+        yield Pointer(function.define(f"select {typed(is_active)}, ptr {place.text}, ptr {harmless.text}"))
 
 
 def _intrinsic(kind: str, value: Value) -> str:
