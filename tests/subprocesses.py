@@ -5,6 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+IS_WINDOWS = sys.platform == "win32"
+posix_only = pytest.mark.skipif(IS_WINDOWS, reason="needs POSIX")
+
 
 def run_alone(function):
     """Call a test module's function in a new process, which must then exit cleanly."""

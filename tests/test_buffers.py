@@ -2,7 +2,6 @@ import builtins
 import gc
 import itertools
 import pickle
-import resource
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from subprocesses import in_fork, run_alone
+from subprocesses import in_fork, posix_only, run_alone
 
 from onepass.runtime import buffers
 from onepass.runtime.buffers import Pool, allocator
@@ -132,6 +131,8 @@ def test_an_impossible_size_raises_memory_error():
 
 
 def run_out_of_addresses():
+    import resource
+
     array_of(64 * MB)
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + 32 * MB, resource.getrlimit(resource.RLIMIT_AS)[1]))
@@ -158,5 +159,6 @@ def fork_and_exit_with_live_arrays():
     assert (builtins.survivor == 1).all()
 
 
+@posix_only
 def test_fork_and_exit():
     run_alone(fork_and_exit_with_live_arrays)

@@ -1,13 +1,12 @@
 import errno
 import os
-import resource
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from subprocesses import run_alone
+from subprocesses import IS_WINDOWS, posix_only, run_alone
 
 import onepass
 from onepass import disk_cache
@@ -65,6 +64,7 @@ def test_another_keys_entry_is_not_accepted(folder):
     assert is_built("a", contents=b"a") + is_built("b", contents=b"b") == 1
 
 
+@posix_only
 def test_entries_are_private_whatever_the_umask(folder):
     umask = os.umask(0)
     try:
@@ -76,6 +76,7 @@ def test_entries_are_private_whatever_the_umask(folder):
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707])
+@posix_only
 def test_a_folder_that_others_can_write_is_not_used(folder, mode):
     is_built("a")
     [entry] = entries(folder)
@@ -85,9 +86,16 @@ def test_a_folder_that_others_can_write_is_not_used(folder, mode):
     assert is_built("a") and not entries(folder)
 
 
+@posix_only
 def test_another_users_folder_is_not_used(folder, monkeypatch):
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
+    assert is_built("a") and not entries(folder)
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="elsewhere, owners and modes decide")
+def test_a_folder_outside_the_profile_is_not_used(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("USERPROFILE", str(tmp_path / "profile"))
     assert is_built("a") and not entries(folder)
 
 
@@ -107,6 +115,7 @@ def test_a_read_only_cache_serves_what_it_has(monkeypatch):
     assert [is_built("a"), is_built("b"), is_built("b")] == [False, True, True]
 
 
+@posix_only
 def test_the_default_folder_is_the_users(tmp_path, monkeypatch):
     monkeypatch.delenv("ONEPASS_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
@@ -169,11 +178,14 @@ def call_without_a_compiler():
 
 
 def call_with_a_full_disk():
+    import resource
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
     call()
     assert {entry.stat().st_size for entry in entries(Path(os.environ["ONEPASS_CACHE_DIR"]))} == {100}
 
 
+@posix_only
 def test_processes_recover_from_a_full_disk_together_and_then_compile_nothing(monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     run_alone(call_with_a_full_disk)

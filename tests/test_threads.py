@@ -1,4 +1,5 @@
 import ctypes
+import mmap
 import os
 import signal
 import struct
@@ -10,10 +11,11 @@ from functools import cache
 
 import numpy as np
 import pytest
-from subprocesses import in_fork, run_alone
+from subprocesses import IS_WINDOWS, in_fork, posix_only, run_alone
 
 from onepass.backends.cpu.machine import Code, host
-from onepass.runtime import limits
+from onepass.runtime import buffers_code, limits, threads_code
+from onepass.runtime.buffers import allocator
 from onepass.runtime.threads import available_threads, job, launcher
 
 # mark(runs, workers, scratch): sleeps for its first parameter, in microseconds, if that is not 0. It then adds its
@@ -47,6 +49,8 @@ finish:
   ret void
 }
 """
+if IS_WINDOWS:
+    MARK = MARK.replace("usleep", "Sleep").replace("trunc i64 %delay to i32", "add i32 1, 0")  # Its shortest.
 
 
 @cache
@@ -165,9 +169,25 @@ def fork_in_mid_launch():
     assert all(in_fork(child) for _ in range(5))
 
 
-@pytest.mark.parametrize("scenario", [interrupt, keep_launching, fork_in_mid_launch])
+@pytest.mark.parametrize(
+    "scenario", [keep_launching, *(pytest.param(x, marks=posix_only) for x in (interrupt, fork_in_mid_launch))]
+)
 def test_signals_exit_and_fork(scenario):
     run_alone(scenario)
+
+
+def without_linux():
+    sys.platform = "darwin"
+    del os.sched_getaffinity, mmap.MADV_HUGEPAGE
+    text = "".join(map(str, (*threads_code.routines(), *buffers_code.routines())))
+    assert "sched_" not in text and "pthread_" not in text and "madvise" not in text
+    assert len(check_launch(64, 2, delay=2000)) == 2 and available_threads() >= 1
+    allocator((1 << 20,), float, (0,))().fill(1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="takes away what only Linux has")
+def test_posix_is_enough():
+    run_alone(without_linux)
 
 
 @pytest.mark.parametrize(("setting", "expected"), [("3", 3), ("2,1", 2), ("99", 8), ("0", 8), ("", 8), ("many", 8)])
