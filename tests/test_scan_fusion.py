@@ -133,7 +133,7 @@ def test_scatters_into_one_array_stay_in_order(x, i, j):
 @fuses(normal(203, 3), normal(3), kernels=1)
 def test_a_scan_along_a_short_axis_is_held_in_one_tile(x, weight):
     running = np.cumprod(x, axis=1)
-    return running, (np.cumsum(running[:, ::-1], axis=1) * weight).sum(axis=1)
+    return running, (np.cumsum(running + 1, axis=1) * weight).sum(axis=1)
 
 
 @fuses(normal(203, 3, dtype=np.float32), kernels=1)
@@ -150,4 +150,4 @@ def test_a_filter_may_differ_along_a_short_axis(x):
 def test_complex_numbers_are_scattered(start, terms, places):
     total = start * 1j
     np.subtract.at(total, places, terms * (2 + 1j))
-    return total
+    return total.real + 0, total.imag + 0

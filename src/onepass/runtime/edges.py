@@ -42,9 +42,8 @@ class EdgeTemplate:
         self._grouped, self._comparing = grouped, cache(self._compile_comparing)
         self._may_presume = not self._is_wide and not graph.updates
         read = set(ancestry(grouped.graph.roots))
-        self._reordering = [
-            x for x in self._groupings if x.order in read and x.width <= NARROW and x.key.size > CACHED_EDGES
-        ]
+        narrow = (x for x in self._groupings if x.width <= NARROW and x.key.size > CACHED_EDGES)
+        self._reordering = [grouping for grouping in narrow if grouping.order in read]
         self._is_better_direct = False
         """Fetching each edge's own values from afar costs more than scattering a few."""
 

@@ -52,10 +52,8 @@ class Access:
 
     def store(self, values: Sequence[Value], streaming: Value | None) -> None:
         values = [value.astype(self._dtype) for value in values]
-        if (
-            not (self._stride == 1 or (self._is_interleaved() and not self.is_contiguous))
-            or self.lanes * self._dtype.itemsize < CACHE_LINE
-        ):
+        is_forward = self._is_interleaved() and self._stride != -1
+        if not is_forward or self.lanes * self._dtype.itemsize < CACHE_LINE:
             streaming = None
         if not self._has_quick_way() and streaming is None:
             self._store_masked(values)

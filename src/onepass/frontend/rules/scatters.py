@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from onepass.frontend.arrays.array import Lazy, ensure_writeable, read, read_value, write
 from onepass.frontend.arrays.dispatch import Rule, rule
-from onepass.frontend.arrays.operands import as_array, assigned, node_of, operand, traced
+from onepass.frontend.arrays.operands import as_array, assigned, node_of, operand, traced, value_of
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.indexing import in_range, items_of, spelled_out
 from onepass.frontend.rules.scans import combiner_for
@@ -48,10 +48,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /, *, kept: Lazy | None = 
     combiner = combiner_for(np.add if ufunc is np.subtract and x.dtype.kind != "b" else ufunc, x.dtype)
     if not _can_narrow(combiner.name, terms.dtype, x.dtype, b):
         raise Declined(f"NumPy combines {x.dtype} and {terms.dtype} in a wider dtype")
-    part = (
-        each(partial(apply, "negative"), assigned(terms, x.dtype)) if ufunc is np.subtract else assigned(terms, x.dtype)
-    )
-    _update(x, items, part, combiner, kept)
+    part = value_of(terms, x.dtype)
+    _update(x, items, each(partial(apply, "negative"), part) if ufunc is np.subtract else part, combiner, kept)
 
 
 @cache
@@ -150,16 +148,18 @@ def _update(x: Lazy, items: Sequence[Any], part: Value, combiner: Combiner, kept
     count = math.prod(places[1]) * target.size // math.prod(extents)
     if x.dtype.kind == "c" and count < target.size:
         raise Declined("a few complex numbers are changed quicker in place")
-    _commit(
-        target, count, partial(each, lambda bins, part: scattered(combiner, [bins], places, [part], dimension)[0]), part
-    )
+
+    def scatter(bins: Node, terms: Node) -> Node:
+        return scattered(combiner, [bins], places, [terms], dimension)[0]
+
+    _commit(target, count, lambda bins: each(scatter, bins, part))
 
 
-def _commit(x: Lazy, count: int, scatter: Callable[..., Value], *parts: Value) -> None:
+def _commit(x: Lazy, count: int, scatter: Callable[[Any], Value]) -> None:
     ensure_writeable(x)
     trace = active.get()
     numpy_bytes = trace.costs.numpy_bytes
-    write(x, scatter(read_value(x), *parts))
+    write(x, scatter(read_value(x)))
     trace.costs.numpy_bytes = numpy_bytes + 2 * count * x.itemsize  # NumPy touches only the places.
     count_scalar_loop(count, _NUMPY_INSTRUCTIONS)
     trace.settle_patch(x.memory, only_in_place=True)
