@@ -35,6 +35,7 @@ class _Blocked(Member):
         super().__init__(phase, stages)
         assert phase.schedule.blocking
         self._blocking = phase.schedule.blocking
+        self._register = TileAxis(self._blocking.columns.lanes, self._blocking.columns.lanes)
         self._computed_here = {stage.node for stage in phase.sweeps}
 
     def _multiply(
@@ -79,7 +80,10 @@ class _Blocked(Member):
         if len(axes) > 1 and read in self.phase.kernel.reads and _are_one_run(axes, self.phase.layouts.address(read)):
             zero, length = self.writer.constant(0), self.space.size(volume(axes), panel)
             box = dict.fromkeys(axes, (zero, self.writer.constant(1))) | {axes[-1]: (zero, length)}
-        visit(self.phase, box, self._across(factor, box, vector), lambda: panel.store(source()))
+        tiles = self._across(factor, box, vector)
+        if tiles and not self._is_local(factor):  # A register at a time, a transpose reads fewer rows at once.
+            box, tiles = {vector: self.space.current(vector), **box}, {vector: self._register, **tiles}
+        visit(self.phase, box, tiles, lambda: panel.store(source()))
         return panel
 
     def _in_memory_order(self, factor: Element, axes: Iterable[Axis]) -> list[Axis]:
@@ -103,12 +107,11 @@ class _Blocked(Member):
             if 0 < stride <= FAR_STRIDE or (stride and len(self.stage.along) > 1):
                 return self._source(factor)
         vector = min(reversed(box), key=lambda axis: self._strides(factor, axis))
-        tile = TileAxis(self._blocking.columns.lanes, self._blocking.columns.lanes)
-        with self.phase.retiled({vector: tile}):
+        with self.phase.retiled({vector: self._register}):
             panel = Panel(
                 self.phase, factor.node.dtype, dict(sorted(box.items(), key=lambda x: x[0] == vector)), lengths
             )
-        visit(self.phase, box, {vector: tile}, lambda: panel.store(self.phase.compute(factor, self.stage)))
+        visit(self.phase, box, {vector: self._register}, lambda: panel.store(self.phase.compute(factor, self.stage)))
         return panel.load
 
     def _strides(self, factor: Element, axis: Axis) -> int:

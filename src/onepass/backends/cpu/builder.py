@@ -160,6 +160,14 @@ class Function(Arithmetic):
         self.lines.append(f"{label}:")
 
 
+def opaque(integer: Value) -> Value:
+    """The same, at no cost, but LLVM's loop strength reduction cannot tell how it was worked out.
+
+    That pass tries all the ways to write each address. Given every loop of a nest, it is the slowest of all.
+    """
+    return integer ^ 0
+
+
 @cache
 def _stored_type(dtype: np.dtype[Any]) -> str:
     return f"i{8 * dtype.itemsize}"

@@ -7,7 +7,7 @@ from typing import assert_never
 import numpy as np
 
 from onepass.backends.cpu import lanes as across
-from onepass.backends.cpu.builder import Function, Pointer, Variable, module_text
+from onepass.backends.cpu.builder import Function, Pointer, Variable, module_text, opaque
 from onepass.backends.cpu.machine import Processor
 from onepass.backends.cpu.memory import Access
 from onepass.backends.cpu.tiles import Place, Tiles
@@ -31,6 +31,8 @@ class _Printer:
         looped = {x.mask.axes[0] for x in ssa.instructions(routine.body) if isinstance(x, ssa.Loop) and x.mask}
         self._tiles = Tiles(function, routine.tile_axes, looped)
         self._accumulators: dict[tuple[int, ...], Variable] = {}
+        self._in_tight_loop = False
+        """Only there is strength reduction worth its time: in a loop that holds no other."""
         self._pointers = [self._buffer(number, buffer) for number, buffer in enumerate(routine.buffers)]
 
     def block(self, block: ssa.Block) -> None:
@@ -55,6 +57,9 @@ class _Printer:
                 tiles.set_packed(result, self._accumulators[accumulator.number,].get())
             case ssa.Assign(accumulator, value) if tiles.packs(accumulator) and value.dtype.kind == "f":
                 self._accumulators[accumulator.number,].set(tiles.get_packed(value, accumulator.axes))
+            case ssa.Apply(result, operator, operands) if result.dtype == INDEX and not result.axes:
+                number = operator.formula(*map(tiles.get, operands))
+                tiles.set(result, {}, number if self._in_tight_loop else opaque(number))
             case ssa.Apply(result, operator, operands):
                 lanes = tiles.lanes(result.axes)
                 for place in tiles.places(result.axes):
@@ -209,8 +214,9 @@ class _Printer:
 
     def _steps(self, loop: ssa.Loop, start: Value, stop: Value, step: int, masked: bool = False) -> None:
         function, tiles = self._function, self._tiles
+        self._in_tight_loop = not any(isinstance(x, ssa.Loop) for x in ssa.instructions(loop.body))
         with function.count(start, stop, step) as index:
-            tiles.set(loop.index, {}, index)
+            tiles.set(loop.index, {}, index if self._in_tight_loop else opaque(index))
             if loop.mask and masked:
                 tiles.all_true.discard(loop.mask)
                 self._below(loop.mask, stop - index)
@@ -219,6 +225,7 @@ class _Printer:
                 for place in tiles.places(loop.mask.axes):
                     tiles.set(loop.mask, place, function.constant(True, bool, tiles.lanes(loop.mask.axes)))
             self.block(loop.body)
+        self._in_tight_loop = False
 
     def _overlay(self, overlay: ssa.Overlay) -> None:
         function, tiles, condition = self._function, self._tiles, overlay.condition

@@ -3,13 +3,14 @@
 import copy
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 import numpy as np
 
 from onepass.backends.cpu import masked
-from onepass.backends.cpu.arithmetic import typed
-from onepass.backends.cpu.builder import Pointer
+from onepass.backends.cpu.arithmetic import llvm_type, typed
+from onepass.backends.cpu.builder import Pointer, opaque
 from onepass.backends.cpu.tiles import Place, Tiles
 from onepass.formulas.value import Value
 from onepass.ir.nodes import DType
@@ -101,7 +102,7 @@ class Access:
     # Every lane is active.
 
     def _load_whole(self) -> list[Value]:
-        function, tiles, lanes = self._function, self._tiles, self.lanes
+        function, lanes = self._function, self.lanes
         if self.is_contiguous:
             return [self._ordered(function.load(self._start(place), self._dtype, lanes)) for place in self.places]
         values: dict[int, Value] = {}
@@ -110,12 +111,19 @@ class Access:
                 wide = function.load(start, self._dtype, span)
                 values |= {number: function.shuffle(wide, wide, picks) for number, picks in members.items()}
         else:
-            for rows, numbers in self._transposed_groups():
-                loaded = [function.load(row, self._dtype, len(numbers)) for row in rows]
-                count = lanes // len(numbers)
-                vectors = [tiles.join(loaded[first : first + count]) for first in range(0, lanes, count)]
-                values |= zip(numbers, self._shuffled(vectors, _unzip), strict=True)
+            for first, numbers in self._transposed_groups():
+                values |= zip(numbers, self._load_transposed(first, len(numbers)), strict=True)
         return [values[number] for number in range(len(self.places))]
+
+    def _load_transposed(self, first: Place, run: int) -> list[Value]:
+        function = self._function
+        rooms = [function.allocate(llvm_type(self._dtype, self.lanes)) for _ in range(run)]
+        with self._registers(first, run) as (lane, rows):
+            loaded, count = [function.load(row, self._dtype, run) for row in rows], len(rows) // run
+            vectors = [self._tiles.join(loaded[start : start + count]) for start in range(0, len(rows), count)]
+            for room, vector in zip(rooms, self._shuffled(vectors, _unzip), strict=True):
+                function.store(function.advance(room, lane, self._dtype), vector)
+        return [function.load(room, self._dtype, self.lanes) for room in rooms]
 
     def _store_whole(self, values: Sequence[Value], streaming: Value | None) -> None:
         function, tiles = self._function, self._tiles
@@ -132,11 +140,18 @@ class Access:
                 else:
                     masked.store(function, start, None, function.vector([x in source for x in range(span)], bool), wide)
         else:
-            for rows, numbers in self._transposed_groups():
-                vectors = self._shuffled([values[number] for number in numbers], _zip)
-                for number, row in enumerate(rows):
-                    vector, first = divmod(number * len(numbers), self.lanes)
-                    function.store(row, tiles.slice(vectors[vector], first, len(numbers)))
+            for first, numbers in self._transposed_groups():
+                self._store_transposed(first, [values[number] for number in numbers])
+
+    def _store_transposed(self, first: Place, values: Sequence[Value]) -> None:
+        function, run = self._function, len(values)
+        rooms = [masked.spilled(function, value) for value in values]
+        with self._registers(first, run) as (lane, rows):
+            parts = [function.load(function.advance(room, lane, self._dtype), self._dtype, len(rows)) for room in rooms]
+            vectors = self._shuffled(parts, _zip)
+            for number, row in enumerate(rows):
+                vector, start = divmod(number * run, len(rows))
+                function.store(row, self._tiles.slice(vectors[vector], start, run))
 
     def _store_vector(self, start: Pointer, value: Value, streaming: Value | None) -> None:
         function = self._function
@@ -176,15 +191,25 @@ class Access:
                 return axis
         return None
 
-    def _transposed_groups(self) -> Iterator[tuple[list[Pointer], list[int]]]:
-        """Places that are neighbours in memory: where each lane's run of them starts, and which they are."""
+    def _transposed_groups(self) -> Iterator[tuple[Place, list[int]]]:
+        """Runs of places that are neighbours in memory."""
         axis = self._transposed_axis()
         assert axis is not None
-        for first, numbers in self._groups([axis]):
-            rows = [self._pointer(first)]
-            while len(rows) < self.lanes:
-                rows.append(self._function.advance(rows[-1], self._number(self._stride), self._dtype))
-            yield rows, numbers
+        return self._groups([axis])
+
+    @contextmanager
+    def _registers(self, first: Place, run: int) -> Iterator[tuple[Value, list[Pointer]]]:
+        """A loop that takes a register's lanes at a time: the first of them, and where each one's run starts.
+
+        Unrolled, a transpose would take longer to compile than all the rest of a kernel.
+        """
+        function, stride, zero = self._function, self._number(self._stride), self._number(0)
+        width = min(self.lanes, max(run, function.processor.vector_bytes // self._dtype.itemsize))
+        with function.count(zero, zero.like(self.lanes), width) if width < self.lanes else nullcontext(zero) as lane:
+            rows = [function.advance(self._pointer(first), opaque(lane) * stride, self._dtype)]
+            while len(rows) < width:
+                rows.append(function.advance(rows[-1], stride, self._dtype))
+            yield lane, rows
 
     def _groups(self, along: Collection[int]) -> Iterator[tuple[Place, list[int]]]:
         """The numbers of the places that differ only along some axes, with the first such place."""
