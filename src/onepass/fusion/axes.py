@@ -59,7 +59,7 @@ def _remedies(divisions: Sequence[Quotient | Remainder], stage: Stage, context: 
             if period := _period(axis, factor, division.divisor):
                 yield [split(axis, period, context)]
         for (outer, coarse), (inner, fine) in itertools.permutations(terms, 2):
-            if coarse == fine * inner.extent and (outer in stage.along) == (inner in stage.along):
+            if coarse == fine * inner.extent and _are_alike(outer, inner, stage):
                 joined = context.new_axis(outer.extent * inner.extent)
                 if period := _period(joined, fine, division.divisor):
                     yield [join(outer, inner, joined), split(joined, period, context)]
@@ -80,10 +80,16 @@ def are_contiguous(outer: Axis, inner: Axis, stages: Sequence[Stage], indices: I
     """Whether one loop can run through both."""
     if not rigid_axes(stages).isdisjoint((outer, inner)):
         return False
-    if any((outer in axes) != (inner in axes) for stage in stages for axes in (stage.beside, stage.along)):
+    if not all(_are_alike(outer, inner, stage) for stage in stages):
         return False
     sums = linear_sums([*indices, *(stage.sequence for stage in stages)], lookups=False)
     return all(index.coefficient(outer) == index.coefficient(inner) * inner.extent for index in sums)
+
+
+def _are_alike(one: Axis, other: Axis, stage: Stage) -> bool:
+    """Whether both play one part in it. In a product, that is as rows, columns, terms or the batch."""
+    parts = (stage.beside, stage.along, *(stage.sides if stage.is_product else ()))
+    return all((one in axes) == (other in axes) for axes in parts)
 
 
 def refinement(ours: Index, theirs: Index, rigid: Collection[Axis], context: Context) -> Change:
