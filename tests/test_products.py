@@ -178,6 +178,22 @@ def test_a_gated_layer_is_one_kernel(x, up, gate, down):
     return x + (np.tanh(x @ gate) * (x @ up)) @ down
 
 
+@fuses(single(150, 70), kernels=1)
+def test_one_products_terms_are_the_next_ones_columns(x):
+    return softmax(x @ x.T / 9) @ x
+
+
+@fuses(single(90, 70), single(70, 80), kernels=1)
+def test_a_factor_is_added_to_the_product_of_its_product(x, w):
+    h = np.tanh(np.cumsum(x, axis=1))
+    return np.tanh(h @ w / 9) @ w.T + h
+
+
+@fuses(single(9, 6, 23), single(9, 23, 7), single(6, 32), kernels=1)
+def test_a_batch_is_not_joined_to_the_columns_beside_it(x, w, mix):
+    return np.einsum("bij,ik->bjk", np.abs(x @ w), mix)
+
+
 @fuses(X, single(53), kernels=1)
 def test_two_matrix_vector_products_read_the_matrix_once(x, w):
     return x.T @ np.tanh(x @ w)

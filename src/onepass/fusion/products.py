@@ -7,9 +7,14 @@ they are its terms, as when the gradient of some weights is summed over a batch.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from onepass.fusion.context import Budget
+from onepass.fusion.element import Element
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis
+from onepass.ir.nodes import Map, View, is_storage_only
+from onepass.ir.operators import cast_to
 from onepass.ir.products import sizes
 
 DEEP, DEEPER_THAN_WIDE = 4096, 16
@@ -28,6 +33,21 @@ def on_its_own(stage: Stage, budget: Budget) -> Stage:
     rows, depth, columns = sizes(stage.node)
     spans = depth > max(DEEP, DEEPER_THAN_WIDE * max(rows, columns)) and can_span(stage, budget)
     return stage if spans == stage.spans else replace(stage, spans=spans)
+
+
+def narrow_factors(product: Stage) -> tuple[Element, Element] | None:
+    """Its factors before they were widened, if they are what tensor cores take: int8, float16 or bfloat16."""
+    a, b = (_before_widening(factor, product) for factor in product.factors)
+    narrow, wide = a.node.dtype, product.node.dtype
+    is_taken = (narrow == np.int8 and wide == np.int32) or (is_storage_only(narrow) and wide == np.float32)
+    return (a, b) if is_taken and b.node.dtype == narrow else None
+
+
+def _before_widening(factor: Element, product: Stage) -> Element:
+    steps, widening = product.steps, Map(cast_to(factor.node.dtype))
+    while factor in steps and isinstance(factor.node.kind, View):
+        factor = steps[factor][0]
+    return steps[factor][0] if factor in steps and factor.node.kind == widening else factor
 
 
 def lane_axes(paths: Mapping[Stage, Sequence[Axis]]) -> set[Axis]:

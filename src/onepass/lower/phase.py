@@ -198,7 +198,8 @@ class PhaseWriter:
             if other.node in lost and not other.is_product:
                 self._computed[other.node] = self.compute(other.element, other)
             elif other.node in lost:
-                self._computed[other.node] = TileProduct(self, [other]).total()
+                with self.at({}):  # Its terms may be its reader's columns, as in (x @ w) @ w.T.
+                    self._computed[other.node] = TileProduct(self, [other]).total()
 
     def _is_lost(self, node: Node) -> bool:
         """Whether it was computed in a loop that has ended, and not kept."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from onepass.fusion.plan import Sweep
+from onepass.fusion.products import narrow_factors
 from onepass.fusion.stage import Stage
 from onepass.ir import build
 from onepass.ir.index import ZERO, Axis, Index, flatten, row_major_strides, volume
@@ -15,7 +16,8 @@ from onepass.lower.ssa import SCRATCH_ALIGNMENT
 
 Sweeps: TypeAlias = Mapping[Stage, Sequence[Sweep]]
 """The loops around each stage."""
-MOST_RECOMPUTED_TERMS = 256
+MOST_RECOMPUTED_TERMS, MOST_RECOMPUTED_NARROW_TERMS = 256, 1024
+"""For each element of a product. About so many take as long as storing it and loading it again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ def dense_index(axes: Sequence[Axis], extents: Sequence[int]) -> Index:
 
 
 def plan_scratch(sweeps: Sweeps, schedule: Schedule) -> dict[Node, Scratch]:
-    depths = _shared_depths(sweeps, schedule.recompute)
+    depths = _shared_depths(sweeps, schedule)
     last_readers = {read.node: stage for stage in sweeps for read in stage.reads}
     places: dict[Stage, Scratch] = {}
     for stage in (stage for stage in sweeps if stage in depths):
@@ -52,26 +54,35 @@ def _is_alike(old: Scratch, new: Scratch) -> bool:
     return replace(old, array=new.array) == new and old.array.dtype == new.array.dtype and bool(new.row)
 
 
-def _shared_depths(sweeps: Sweeps, recompute: bool) -> dict[Stage, int]:
+def _shared_depths(sweeps: Sweeps, schedule: Schedule) -> dict[Stage, int]:
     """For each value that must outlive a loop, how many loops it shares with all of its readers."""
     stages = {stage.node: stage for stage in sweeps}
     depths: dict[Stage, int] = {}
     for consumer, around_consumer in sweeps.items():
-        needed = [read.node for read in consumer.reads]
-        for producer in (stages[node] for node in needed if node in stages):
+        needed = [(read.node, consumer.axes) for read in consumer.reads]
+        for producer, open_axes in ((stages[node], axes) for node, axes in needed if node in stages):
             around_value = [sweep for sweep in sweeps[producer] if sweep.axis in producer.kept]
             depth = sum(ours is theirs for ours, theirs in zip(around_value, around_consumer, strict=False))
             if depth == len(around_value):
                 continue
-            if recompute and _can_recompute(producer):
-                needed += [read.node for read in producer.reads if read.node not in needed]
+            if schedule.recompute and _can_recompute(producer, open_axes, stages, schedule):
+                more = ((read.node, open_axes | producer.axes) for read in producer.reads)
+                needed += [need for need in more if need not in needed]
             else:
                 depths[producer] = min(depth, depths.get(producer, depth))
     return depths
 
 
-def _can_recompute(stage: Stage) -> bool:
-    return not stage.combiner or (stage.is_product and volume(stage.along) <= MOST_RECOMPUTED_TERMS)
+def _can_recompute(stage: Stage, open_axes: frozenset[Axis], stages: Mapping[Node, Stage], schedule: Schedule) -> bool:
+    """Inside loops along these axes."""
+    if not stage.is_product:
+        return not stage.combiner
+    reopened = (stage.along & open_axes) - schedule.whole
+    if any(stages[read.node].kept & reopened for read in stage.reads if read.node in stages):
+        return False  # That value would have to be at two places along one axis.
+    repeats = math.prod(-(-axis.extent // schedule.step(axis)) for axis in open_axes - stage.kept)
+    most = MOST_RECOMPUTED_NARROW_TERMS if narrow_factors(stage) else MOST_RECOMPUTED_TERMS
+    return repeats * volume(stage.along) <= most
 
 
 def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scratch:

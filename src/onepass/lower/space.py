@@ -106,10 +106,11 @@ class Space:
 
     @contextmanager
     def at(self, place: Mapping[Axis, Tile]) -> Iterator[None]:
-        """One step of loops that are unrolled."""
-        outer, self._index = self._index, {**self._index, **place}
+        """One step of loops that are unrolled. Loops inside it may run along axes whose loops are already open."""
+        outer = self._index, self._masks
+        self._index, self._masks = {**self._index, **place}, dict(self._masks)
         yield
-        self._index = outer
+        self._index, self._masks = outer
 
     def end_of_whole(self, start: Tile, stop: Tile, step: int) -> Tile:
         """Where the last step that fits ends."""

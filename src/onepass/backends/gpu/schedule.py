@@ -11,10 +11,12 @@ import numpy as np
 from onepass.backends.gpu.atomics import needs_locks
 from onepass.fusion.context import Budget, Library
 from onepass.fusion.plan import Kernel, Layouts, Phase, Sweep, placed
+from onepass.fusion.products import narrow_factors
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, Index, linear_sums, volume
 from onepass.ir.nodes import Law, Reduce, Scatter
 from onepass.ir.products import Bytes
+from onepass.lower.dots import SHORTEST_SIDE
 from onepass.lower.schedule import SLABS, WIDE_INDEX, Schedule, transposed_axis, widest_item
 from onepass.lower.ssa import SCRATCH_ALIGNMENT, TileAxis
 
@@ -158,13 +160,23 @@ class _Tiling:
 def _tile_products(tiling: _Tiling, products: Sequence[Stage]) -> None:
     """Tiles are matrices, of the longest axis on each side. An axis that is rows or columns anywhere is tiled so."""
     groups = [(side, PRODUCT_SIDE) for stage in products for side in stage.sides]
-    groups += [(stage.along, PRODUCT_TERMS) for stage in products] + [(stage.beside, 1) for stage in products]
+    groups += [(stage.along, _terms(stage)) for stage in products] + [(stage.beside, 1) for stage in products]
     for axes, size in groups:
         if all(tiling.sizes.get(axis, 1) == 1 for axis in axes):
-            tiling.grow(max(axes, key=lambda axis: (axis.extent, axis.number)), size, math.inf)
+            longest = max(axes, key=lambda axis: (axis.extent, axis.number))
+            # One product's columns may be the next one's terms.
+            limits = [2 * _terms(stage) for stage in products if longest in stage.along]
+            tiling.grow(longest, min([size, *limits]), math.inf)
         for axis in axes:
             tiling.grow(axis, 1, math.inf)
         tiling.settled |= axes
+
+
+def _terms(product: Stage) -> int:
+    """In a tile. Without tensor cores, a thread holds every one of them for each of its rows and columns."""
+    if narrow_factors(product):
+        return PRODUCT_TERMS
+    return SHORTEST_SIDE if product.node.dtype.kind == "f" else 1
 
 
 def _tile_loops(
