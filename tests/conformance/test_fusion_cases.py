@@ -1,4 +1,4 @@
-"""Each fusion case gives NumPy's answers. Core and scan cases keep to their bounds on kernels and temporary bytes."""
+"""Each fusion case gives NumPy's answers. All but the graph cases keep to their bounds on kernels and temporary bytes."""
 
 import numpy as np
 import pytest
@@ -46,7 +46,7 @@ def test_answers(case):
         assert list(wrong_answers(case, compiled, seed)) == []
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.group in ("core", "scan")], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [case for case in CASES if case.group != "graph"], ids=lambda case: case.name)
 def test_bounds(case):
     args = case.arguments(0)
     report = onepass.explain(case.program, *args)
