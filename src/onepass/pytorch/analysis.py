@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from onepass.pytorch.aten.table import Role, operators, row_for
-from onepass.pytorch.lowering import failure, objection
+from onepass.pytorch.lowering import failure, is_selection, objection
 from onepass.pytorch.metadata import example, is_tensor, likely, likely_bytes, operator_name
 
 LONGEST_RECOMPUTATION = 16
@@ -55,11 +55,11 @@ class Analysis:
             return
         row = row_for(node)
         assert row
-        self.roles[node] = row.role
-        if is_tensor(node) and row.role not in (Role.PRODUCT, Role.STORED):
+        role = self.roles[node] = Role.FILTER if is_selection(node) else row.role
+        if is_tensor(node) and role in (*_REPEATABLE, Role.REDUCTION):
             if self._is_by_edge(node):
                 self.by_edge.add(node)
-            if node in self.by_edge or (row.role in _REPEATABLE and self._is_cheap(node)):
+            if node in self.by_edge or (role in _REPEATABLE and self._is_cheap(node)):
                 self.cheap.add(node)
 
     def _objection(self, node: fx.Node) -> str | None:

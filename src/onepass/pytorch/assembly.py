@@ -69,7 +69,8 @@ def _compute_sizes(graph: fx.Graph) -> None:
             node.replace_all_uses_with(new)
             graph.erase_node(node)
         elif formula.is_Symbol:
-            known.setdefault(formula, fx.Proxy(node, tracer))
+            for name in (formula, number.node.expr):  # Tracing again has renamed a size that depends on data.
+                known.setdefault(name, fx.Proxy(node, tracer))
 
 
 def _mark_as_numbers(node: fx.Node, number: object) -> None:

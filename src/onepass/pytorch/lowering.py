@@ -154,9 +154,9 @@ def unfit_tensors(node: fx.Node) -> str | None:
 
 
 def is_selection(node: fx.Node) -> bool:
-    """Whether its length depends on a mask, so that nothing else in its graph can read it."""
+    """Whether it indexes by a mask, and not by integers."""
     masks = [x for x in node.all_input_nodes[-1:] if is_tensor(x) and example(x).dtype == torch.bool]
-    return operator_name(node) in ("index", "masked_select") and bool(masks) and type(_tried(node)) is Selected
+    return operator_name(node) == "index" and bool(masks) and type(_tried(node)) is Selected
 
 
 def _tried(node: fx.Node) -> Any:

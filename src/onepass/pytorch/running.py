@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from onepass.ir.memo import cached_property
 from onepass.ir.nodes import Shape
 from onepass.log import INFO, log
 from onepass.pytorch.cutting import Region
+from onepass.pytorch.edge_sums import sum_by_vertex
 from onepass.pytorch.lowering import Layout, Lowered, failure, lower
 from onepass.pytorch.memory import Host, memory_of, overlap_test
 from onepass.pytorch.metadata import is_tensor, likely_bytes, tensors_of
@@ -88,7 +90,8 @@ class Runner:
     def lowered(self, args: Sequence[Any], with_origins: bool = False) -> Lowered:
         region = self.region
         inputs = dict(zip(region.inputs, _layouts_of(args), strict=True))
-        return lower(inputs, region.nodes, region.outputs, self._may_assume, with_origins)
+        lowered = lower(inputs, region.nodes, region.outputs, self._may_assume, with_origins)
+        return replace(lowered, graph=sum_by_vertex(lowered.graph))
 
     def _choose(self, key: Hashable, args: Sequence[Any]) -> Call:
         """Sizes that may never come again are planned for only once PyTorch has spent as long on them."""

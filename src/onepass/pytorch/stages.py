@@ -9,7 +9,7 @@ from torch import fx
 
 from onepass.pytorch.analysis import Analysis, mutates
 from onepass.pytorch.aten.table import Role, operators
-from onepass.pytorch.lowering import UPDATE, is_selection, unfit_tensors
+from onepass.pytorch.lowering import UPDATE, unfit_tensors
 from onepass.pytorch.metadata import SYMBOLIC, example, is_tensor
 
 MOST_CHAINED_PRODUCTS = 2
@@ -56,7 +56,7 @@ class Stages:
             elif role or node in self.updates:
                 stage = _even(max(within, last_write) if role else max(within, latest))
                 stage = self.of[node] = self._with_room_for(node, stage)
-                inside[node], outside[node] = stage + 2 * bool(role and is_selection(node)), stage + 1
+                inside[node], outside[node] = stage + 2 * (role is Role.FILTER), stage + 1
             else:
                 after = latest if mutates(node) else last_effect if _has_effects(node) else 0
                 stage = self.of[node] = max(stored, last_write, after) | 1
@@ -88,7 +88,7 @@ class Stages:
                 and is_tensor(node)
                 and node.target is not operator.getitem
             )
-            if is_free and deadline < math.inf and not is_selection(node):
+            if is_free and deadline < math.inf and self._analysis.roles.get(node) is not Role.FILTER:
                 self.of[node] = int(deadline)
             needed[node] = self.of.get(node, 0) & ~1
 

@@ -38,7 +38,7 @@ def _checked(index: Node, extent: int, wraps: bool = False) -> Node:
     return place
 
 
-def _unexpanded(index: Node, axis: int) -> Node | None:
+def unexpanded(index: Node, axis: int) -> Node | None:
     """The vector that this index repeats along all other dimensions, if it does."""
     view = build.alias(index)
     while merged := merge_views(view):
@@ -79,7 +79,7 @@ row("embedding", Role.GATHER)(lambda _, table, index, *options: build.gather(tab
 @row("gather", Role.GATHER)
 def gather(dtype: DType, x: Node, dim: int, index: Node, *, sparse_grad: bool = False) -> Node:
     axis, rank = axis_of(index, dim), len(x.shape)
-    if vector := _unexpanded(index, axis):
+    if vector := unexpanded(index, axis):
         return index_select(dtype, _cropped(x, replaced(index.shape, axis, x.shape[axis])), axis, vector)
     places = [along(build.iota(size), other, rank) for other, size in enumerate(index.shape)]
     return build.gather(x, *replaced(places, axis, _checked(index, x.shape[axis])))
@@ -114,7 +114,7 @@ def index(dtype: DType, x: Node, key: Sequence[Any]) -> Node | Selected:
     return _taken(build.transpose(x, order), axis, places)
 
 
-@row("masked_select", Role.STORED)
+@row("masked_select", Role.FILTER)
 def masked_select(_: DType, x: Node, mask: Node) -> Selected:
     shape = build.common_shape([x, mask]) or (1,)
     values, test = (build.broadcast(node, shape) for node in (x, mask))
@@ -152,7 +152,7 @@ def scatter_reduce(
 ) -> Node:
     """The index may be smaller than both of the other tensors."""
     axis = axis_of(index, dim)
-    vector = _unexpanded(index, axis)
+    vector = unexpanded(index, axis)
     place = _checked(vector or index, x.shape[axis])
     place = along(place, axis, len(x.shape)) if vector else place
     values = _cropped(source, index.shape) if isinstance(source, Node) else converted(source, dtype)

@@ -39,7 +39,9 @@ class Role(Enum):
     REDUCTION = auto()
     PRODUCT = auto()
     STORED = auto()
-    """A scatter, a scan or a filter. Like a product, it is never computed twice."""
+    """A scatter or a scan. Like a product, it is never computed twice."""
+    FILTER = auto()
+    """Its length depends on a mask, so nothing else in its region can read it."""
 
 
 class Row(NamedTuple):
