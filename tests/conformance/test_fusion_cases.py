@@ -1,4 +1,4 @@
-"""Each fusion case gives NumPy's answers. All but the graph cases keep to their bounds on kernels and temporary bytes."""
+"""Each fusion case gives NumPy's answers. All but the graph cases keep to their bounds on kernels and bytes."""
 
 import numpy as np
 import pytest
