@@ -16,10 +16,16 @@ from onepass.passes import edges as grouping
 from onepass.runtime import program, sorting, targets
 
 LOWERED = {
-    schedule: {"STREAMING_BYTES": 0, "CACHED_BYTES": 0, "CHUNK_SECONDS": 2e-8, "COLUMN_ROWS": 4, "FEW_BINS": 4},
+    schedule: {
+        "STREAMING_BYTES": 0,
+        "CACHED_BYTES": 0,
+        "CHUNK_SECONDS": 2e-8,
+        "COLUMN_ROWS": 4,
+        "FEW_BINS": 4,
+        "Budget": partial(context.Budget, long_row=64),
+    },
     space: {"SHORTEST_ALIGNED_ROW": 0},
     loops: {"LARGE": 100},
-    targets: {"Budget": partial(context.Budget, long_row=64)},
     grouping: {"FEWEST_EDGES": 2, "FEWEST_ROWS": 2},
     sorting: {"KEYS_FOR_A_THREAD": 16, "HUB_SHARE": 4, "HUB_PIECES": 1, "EDGES_FOR_A_WARP": 2},
 }
