@@ -1,6 +1,7 @@
 """Matrix products and convolutions fuse with the work around them, on every back end."""
 
 import itertools
+from importlib.util import find_spec
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import onepass
 
-BACKENDS = ["cpu", "interpreter", "gpu-interpreter", "triton-interpreter"]
+BACKENDS = ["cpu", "interpreter", "gpu-interpreter", *(["triton-interpreter"] if find_spec("triton") else [])]
 
 
 def single(*shape, order="C"):
