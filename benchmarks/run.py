@@ -53,7 +53,7 @@ def measure(engine, name, options):
     call()
     median = statistics.median(times(call, options.seconds))
     got, want = arrays(call()), reference(name, args, options)
-    single = any(getattr(arg, "dtype", None) in (np.float32, np.complex64, np.uint8, np.int16) for arg in args)
+    single = any(getattr(arg, "dtype", None) in (np.float32, np.complex64, np.uint8, np.int8, np.int16) for arg in args)
     right = all_agree(got, want, 1e-4 if single else 1e-10)
     time.sleep(0.2)  # Let the BLAS threads that computed the reference go idle.
     multiply_adds = inputs.MULTIPLY_ADDS.get(name, lambda *_: 0)(*args)

@@ -178,7 +178,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=["*"], help="names of cases or of programs, with * as a wildcard")
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
-    parser.add_argument("--sizes", nargs="+", type=float, help="in elements; by default 1e2, 3e4 and 2e6")
+    parser.add_argument("--sizes", nargs="+", type=float, help="in elements; by default 1e4 and 2e6")
     parser.add_argument("--strict", action="store_true", help="always run the kernels, where jit might choose NumPy")
     parser.add_argument("--seconds", type=float, default=0.01, help="to time each side of each case")
     parser.add_argument("--worst", type=int, default=40, help="how many rows to print")
@@ -187,7 +187,7 @@ def parse_options():
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     named = {float(size) for case in options.cases for size in re.findall(r"/(\de\d)$", case)}
-    options.sizes = sorted(int(size) for size in options.sizes or named or (1e2, 3e4, 2e6))
+    options.sizes = sorted(int(size) for size in options.sizes or named or (1e4, 2e6))
     return options
 
 
