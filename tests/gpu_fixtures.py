@@ -1,5 +1,6 @@
 """A mock of CuPy, and the real one where there is a GPU."""
 
+import os
 import sys
 
 import pytest
@@ -34,6 +35,8 @@ def real():
         cuda.gpu(0)
     except GpuUnavailable as error:
         pytest.skip(str(error))
+    if os.environ.get("ONEPASS_TEST_WITHOUT_POOL"):
+        sys.modules["cupy"].cuda.set_allocator(None)
     return sys.modules["cupy"]
 
 
