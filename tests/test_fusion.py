@@ -270,3 +270,8 @@ def test_fields_of_wide_records_in_a_large_array(records):
 @fuses(normal(13_007, 21), kernels=1)
 def test_short_rows_of_a_large_array_are_reduced_together(x):
     return x.argmax(1), x.sum(1), x.min(0)
+
+
+@fuses(normal(203, 2), normal(203, 3, dtype=np.float32), integers(0, 200, 203, 3, dtype=np.uint8), kernels=3)
+def test_parts_along_a_short_axis_are_known_in_the_code(a, b, pixels):
+    return np.concatenate((a, a[:, ::-1] * 2), axis=1), np.pad(b[:, 1:], 1), np.roll(pixels, 1, axis=1)

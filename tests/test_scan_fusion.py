@@ -146,7 +146,7 @@ def test_a_filter_may_differ_along_a_short_axis(x):
     return x[:, :3][x[:, 3:] > 0]
 
 
-@fuses(normal(40), normal(300), integers(0, 40, 300), kernels=1)
+@fuses(normal(40), normal(300), integers(0, 40, 300), kernels=4, temporary_bytes=1280)
 def test_complex_numbers_are_scattered(start, terms, places):
     total = start * 1j
     np.subtract.at(total, places, terms * (2 + 1j))

@@ -85,6 +85,8 @@ class _Chunk:
                 self._set(result, values[start] + self._lanes[axis].astype(result.dtype))
             case ssa.Below(result, axis, limit):
                 self._set(result, self._lanes[axis] < values[limit])
+            case ssa.Known(result, axis, truths):
+                self._set(result, np.array(truths)[self._lanes[axis]])
             case ssa.Prefetch():
                 pass
             case ssa.ReduceLanes():

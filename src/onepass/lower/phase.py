@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from onepass.fusion.element import Element, ragged_bounds
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
@@ -20,7 +21,7 @@ from onepass.lower.dots import TileProduct
 from onepass.lower.elements import Elements
 from onepass.lower.launch import Launch
 from onepass.lower.member import Member, Stand
-from onepass.lower.prefetch import gathered_ahead
+from onepass.lower.prefetch import gathered_ahead, leading_reads
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
 from onepass.lower.space import SHORTEST_ALIGNED_ROW, Space
@@ -40,6 +41,7 @@ class PhaseWriter:
         self._computed: dict[Node, Tile] = {}
         self._scratch = plan_scratch(self.sweeps, schedule)
         self._writes = {x: kernel.writes[x.node] for x in self.sweeps if stores and x.node in kernel.writes}
+        self._leading = leading_reads(kernel, layouts) if schedule.ahead else set()
         self._updates: list[ssa.Store] = []
         self.panels: dict[Element | Stage, Stand] = {}
         """What stands in for memory in the open loops: for an element that is read, or a stage that is stored."""
@@ -61,6 +63,8 @@ class PhaseWriter:
     def load(self, element: Element) -> Tile:
         space = self.space
         address = space.address(element.node, self.layouts.address(element))
+        if element in self._leading:
+            address = replace(address, ahead=self.schedule.ahead)
         masks = (*space.masks(address.axes), *map(space.test, element.bounds_tests()))
         return self.writer.load(element.node.dtype, address, masks)
 

@@ -1,12 +1,15 @@
-"""The rows that a sweep will gather some steps from now, which no hardware can foresee."""
+"""What a sweep will read some steps from now: the rows that it gathers, and the arrays that it runs through."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 from onepass.fusion.element import Element
-from onepass.fusion.plan import Sweep, placed
+from onepass.fusion.plan import Kernel, Layouts, Sweep, placed
 from onepass.fusion.stage import Stage
-from onepass.ir.index import ZERO, Index, Lookup, linear_sums, substitute
+from onepass.ir.index import ZERO, Axis, Index, Lookup, linear_sums, substitute
 from onepass.ir.nodes import Const, Input, Literal, Map, View
+from onepass.lower.space import WIDEST_RECORD
 
 LONGEST_INDEX = 32
 """In steps. Computing a longer one twice would cost more than a prefetch saves."""
@@ -36,4 +39,30 @@ def _is_plain(index: Element, stage: Stage) -> bool:
         if any(isinstance(atom, Lookup) for part in linear_sums(element.position) for atom, _ in part.terms):
             return False
         pending += stage.steps.get(element, ())
+    return True
+
+
+def leading_reads(kernel: Kernel, layouts: Layouts) -> set[Element]:
+    """Those that run through memory in order, but for any that only follow another, as the rows of a stencil do."""
+    walks = defaultdict(list)
+    for read in kernel.reads:
+        if _has_few_gaps(address := layouts.address(read)):
+            walks[read.node, address.terms].append((address, read))
+    leading = set()
+    for walk in walks.values():
+        walk.sort(key=lambda step: step[0].offset)
+        for (address, read), (later, _) in itertools.pairwise(walk):
+            if 2 * (later.offset - address.offset) > address.bounds[1] - address.bounds[0]:
+                leading.add(read)
+        leading.add(walk[-1][1])
+    return leading
+
+
+def _has_few_gaps(address: Index) -> bool:
+    """Whether it covers most of what lies between its ends, as a whole array or the interior of one does."""
+    reach = WIDEST_RECORD // 2
+    for atom, factor in sorted(address.terms, key=lambda term: abs(term[1])):
+        if not isinstance(atom, Axis) or abs(factor) > 2 * reach:
+            return False
+        reach = abs(factor) * atom.extent
     return True

@@ -39,7 +39,7 @@ class Space:
         self.scratch: set[Node] = set()
         self.tiles = list(schedule.tiles.values())
         self.tile_axis = {axis: number for number, axis in enumerate(schedule.tiles)}
-        self._writer, self._schedule, self._lookup = writer, schedule, lookup
+        self._writer, self._schedule, self._short, self._lookup = writer, schedule, short, lookup
         self._slots: dict[Hashable, int] = {}
         self._small_stride = max(SMALL_STRIDE, math.prod(sorted(axis.extent for axis in short)[-2:]))
         self._index: dict[Axis, Tile] = {}
@@ -153,9 +153,8 @@ class Space:
             if isinstance(atom, Axis) and atom in self.tile_axis
         )
         buffer = self.buffers.setdefault(array, len(self.buffers))
-        ahead = self._schedule.ahead if not base and _has_few_gaps(index) else 0
         offset = self._writer.apply("add", base, offset) if base else offset
-        return Address(buffer, offset, tuple(sorted(strides)), ahead)
+        return Address(buffer, offset, tuple(sorted(strides)))
 
     def value(self, index: Index) -> Tile:
         return self._sum(index, index, self._atom)
@@ -168,8 +167,13 @@ class Space:
 
     def test(self, within: Within) -> Tile:
         writer, index = self._writer, within.index
-        extent = self.size(within.extent, within)
         tiled = [axis for axis in axes_in([index]) if axis in self.tile_axis]
+        if len(index.axes) == 1 and tiled and tiled[0] in self._short:
+            places = [index.substitute({tiled[0]: ZERO + lane}) for lane in range(self.step(tiled[0]))]
+            if not any(place.terms for place in places):
+                truths, number = tuple([0 <= x.offset < within.extent for x in places]), self.tile_axis[tiled[0]]
+                return writer.pure(ssa.Known, BOOL, [number], number, truths)
+        extent = self.size(within.extent, within)
         if index.is_affine and len(tiled) == 1 and index.coefficient(tiled[0]) == 1:
             first = self._sum(index, index, self._first_lane)
             before = self._below(tiled[0], writer.apply("negative", first))
@@ -250,13 +254,3 @@ class Space:
                 return writer.apply("floor_divide", self.value(dividend), self.size(divisor, dividend))
             case Remainder(dividend, divisor):
                 return self.value(dividend - Index.of(Quotient(dividend, divisor)) * divisor)
-
-
-def _has_few_gaps(address: Index) -> bool:
-    """Whether it covers most of what lies between its ends, as a whole array or the interior of one does."""
-    reach = WIDEST_RECORD // 2
-    for atom, factor in sorted(address.terms, key=lambda term: abs(term[1])):
-        if not isinstance(atom, Axis) or abs(factor) > 2 * reach:
-            return False
-        reach = abs(factor) * atom.extent
-    return True

@@ -98,6 +98,15 @@ class Below:
 
 
 @dataclass(frozen=True, slots=True)
+class Known:
+    """truths[lane], along an axis that has no loop."""
+
+    result: Tile
+    axis: int
+    truths: tuple[bool, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Apply:
     result: Tile
     operator: Operator
@@ -255,6 +264,7 @@ Instruction: TypeAlias = (
     | Coordinate
     | Spread
     | Below
+    | Known
     | Apply
     | Load
     | Store

@@ -30,6 +30,8 @@ def _lines(instruction: ssa.Instruction) -> Iterable[str]:
             return [f"{_typed(result)} = {start} + t{axis}"]
         case ssa.Below(result, axis, limit):
             return [f"{_typed(result)} = t{axis} < {limit}"]
+        case ssa.Known(result, _, truths):
+            return [f"{_typed(result)} = [{_listed(map(int, truths))}]"]
         case ssa.Apply(result, operator, operands):
             return [f"{_typed(result)} = {operator}({_listed(operands)})"]
         case ssa.Load(result, address, masks):

@@ -6,6 +6,7 @@ from typing import assert_never
 
 import numpy as np
 
+from onepass.backends.cpu import interleaving
 from onepass.backends.cpu import lanes as across
 from onepass.backends.cpu.builder import Function, Pointer, Variable, module_text, opaque
 from onepass.backends.cpu.machine import Processor
@@ -79,8 +80,14 @@ class _Printer:
                     tiles.set(result, place, tiles.get(start, lanes=lanes) + step)
             case ssa.Below(result, _, limit):
                 self._below(result, tiles.get(limit))
+            case ssa.Known(result, axis, truths):
+                tiles.known[result] = truths
+                for place in tiles.places([axis]):
+                    tiles.set(result, place, function.constant(truths[place[axis]], bool))
             case ssa.Load(result, address, masks):
                 access = self._access(address, masks, result.axes)
+                for place in tiles.places(result.axes):
+                    tiles.set(result, place, function.constant(0, result.dtype, access.lanes))
                 for place, loaded in zip(access.places, access.load(result.dtype), strict=True):
                     tiles.set(result, place, loaded)
             case ssa.Store(address, value, masks, streaming):
@@ -111,15 +118,8 @@ class _Printer:
                     tiles.set(result, place, tiles.slice(last, last.lanes - 1, 1) if is_vector else last)
             case ssa.CountLanes(result, mask):
                 tiles.set(result, {}, across.count(function, tiles.get(mask)))
-            case ssa.Compress(address, value, mask, row):
-                target = function.advance(self._pointers[address.buffer], tiles.get(address.offset), value.dtype)
-                places = [{row[0]: column} for column in range(row[1])] if row else [{}]
-                columns = [tiles.get(value, place, tiles.lanes(mask.axes)) for place in places]
-                for piece, kept in zip(
-                    *map(tiles.interleaved, (columns, [tiles.get(mask)] * len(places))), strict=True
-                ):
-                    across.compress(function, target, piece, kept)
-                    target = function.advance(target, across.count(function, kept), value.dtype)
+            case ssa.Compress():
+                self._compress(instruction)
             case ssa.Scatter():
                 self._scatter(instruction)
             case ssa.Loop():
@@ -181,6 +181,23 @@ class _Printer:
                 fields = across.combined(scan.combiner, earlier, fields)
             for result, field in zip(scan.results, fields, strict=True):
                 tiles.set(result, place, field)
+
+    def _compress(self, compress: ssa.Compress) -> None:
+        function, tiles, value = self._function, self._tiles, compress.value
+        target = function.advance(
+            self._pointers[compress.address.buffer], tiles.get(compress.address.offset), value.dtype
+        )
+        mask, (axis, width) = tiles.get(compress.mask), compress.row or (0, 1)
+        columns = [tiles.get(value, {axis: column}, mask.lanes) for column in range(width)]
+        masks, span = [mask] * width, width * mask.lanes
+        if width > 1 and mask.lanes > 1:
+            lanes = [range(column, span, width) for column in range(width)]
+            columns = interleaving.joined(function, columns, lanes, span)
+            pieces = [range(first, first + columns[0].lanes) for first in range(0, span, columns[0].lanes)]
+            masks = [function.shuffle(mask, mask, [place // width for place in piece]) for piece in pieces]
+        for piece, kept in zip(columns, masks, strict=True):
+            across.compress(function, target, piece, kept)
+            target = function.advance(target, across.count(function, kept), value.dtype)
 
     def _scatter(self, scatter: ssa.Scatter) -> None:
         tiles, combiner = self._tiles, scatter.combiner

@@ -1,14 +1,13 @@
 """Loads and stores of tiles. Contiguous, interleaved and transposed ones use whole vectors; the rest gather."""
 
 import copy
-import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 import numpy as np
 
-from onepass.backends.cpu import masked
+from onepass.backends.cpu import interleaving, masked
 from onepass.backends.cpu.arithmetic import llvm_type, typed
 from onepass.backends.cpu.builder import Pointer, opaque
 from onepass.backends.cpu.tiles import Place, Tiles
@@ -23,10 +22,13 @@ class Access:
     def __init__(
         self, tiles: Tiles, base: Pointer, dtype: DType, address: Address, masks: Sequence[Tile], axes: Sequence[int]
     ) -> None:
-        self.places, self.lanes = tiles.places(axes), tiles.lanes(axes)
+        known = [mask for mask in masks if mask in tiles.known]
+        self.places = [x for x in tiles.places(axes) if all(tiles.known[mask][x[mask.axes[0]]] for mask in known)]
+        """Without those that are never active."""
+        self.lanes, self._is_sparse = tiles.lanes(axes), bool(known)
         self._tiles, self._function, self._base, self._address = tiles, tiles.function, base, address
         self._dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
-        self._masks = [mask for mask in masks if mask not in tiles.all_true]
+        self._masks = [mask for mask in masks if mask not in tiles.all_true and mask not in known]
         self._strides = dict(address.strides)
         self._vector = tiles.vector_axis(axes)
         self._is_regular = self._vector not in address.offset.axes
@@ -36,7 +38,7 @@ class Access:
     def load(self, dtype: DType) -> list[Value]:
         if self._address.ahead and self.lanes > 1:
             self.prefetch(self._address.ahead * (1 if self._stride == 1 else -1))
-        if not self._has_quick_way():
+        if not self._has_quick_way() or not self.places:
             values = self._load_masked()
         elif not self._masks:
             values = self._load_whole()
@@ -68,11 +70,12 @@ class Access:
 
     def prefetch(self, distance: int) -> None:
         """The cache lines that lie this many bytes beyond a contiguous access."""
-        if not self.is_contiguous:
-            return
-        lines = range(distance, distance + self.lanes * self._dtype.itemsize, CACHE_LINE)
-        for place, line in itertools.product(self.places, lines):
-            self._function.prefetch(self._function.advance(self._start(place), line, np.uint8))
+        for place in self.places if self.is_contiguous else ():
+            self._prefetch(self._start(place), distance, self.lanes)
+
+    def _prefetch(self, start: Pointer, distance: int, count: int) -> None:
+        for line in range(distance, distance + count * self._dtype.itemsize, CACHE_LINE):
+            self._function.prefetch(self._function.advance(start, line, np.uint8))
 
     def prefetch_row(self) -> None:
         """NumPy does not align its arrays to cache lines, so a row usually reaches into one more."""
@@ -109,24 +112,14 @@ class Access:
         values: dict[int, Value] = {}
         if self._is_interleaved():
             for start, span, members in self._interleaved_groups():
-                wide = self._load_span(start, span)
-                values |= {number: function.shuffle(wide, wide, picks) for number, picks in members.items()}
+                if ahead := self._address.ahead:
+                    self._prefetch(start, ahead, span)
+                loaded = interleaving.load(self._tiles, start, span, self._dtype, list(members.values()))
+                values |= zip(members, loaded, strict=True)
         else:
             for first, numbers in self._transposed_groups():
                 values |= zip(numbers, self._load_transposed(first, len(numbers)), strict=True)
         return [values[number] for number in range(len(self.places))]
-
-    def _load_span(self, start: Pointer, span: int) -> Value:
-        """LLVM would put an odd end together from single elements."""
-        function = self._function
-        register = function.processor.vector_bytes // self._dtype.itemsize
-        if ahead := self._address.ahead:
-            for line in range(ahead, ahead + span * self._dtype.itemsize, CACHE_LINE):
-                function.prefetch(function.advance(start, line, np.uint8))
-        if span % register == 0 or not function.processor.has("avx512bw"):
-            return function.load(start, self._dtype, span)
-        is_inside = [lane < span for lane in range(span + -span % register)]
-        return masked.load(function, start, None, function.vector(is_inside, bool), self._dtype)
 
     def _load_transposed(self, first: Place, run: int) -> list[Value]:
         function = self._function
@@ -139,22 +132,26 @@ class Access:
         return [function.load(room, self._dtype, self.lanes) for room in rooms]
 
     def _store_whole(self, values: Sequence[Value], streaming: Value | None) -> None:
-        function, tiles = self._function, self._tiles
+        function = self._function
         if self.is_contiguous:
             for place, value in zip(self.places, values, strict=True):
                 self._store_vector(self._start(place), self._ordered(value), streaming)
         elif self._is_interleaved():
             for start, span, members in self._interleaved_groups():
-                joined = tiles.join([values[number] for number in members])
-                source = {pick: lane for lane, pick in enumerate(pick for picks in members.values() for pick in picks)}
-                wide = function.shuffle(joined, joined, [source.get(lane, 0) for lane in range(span)])
-                if len(source) == span:
-                    self._store_vector(start, wide, streaming)
-                else:
-                    masked.store(function, start, None, function.vector([x in source for x in range(span)], bool), wide)
+                pieces = interleaving.joined(function, [values[x] for x in members], list(members.values()), span)
+                self._store_pieces(start, pieces, {pick for picks in members.values() for pick in picks}, streaming)
         else:
             for first, numbers in self._transposed_groups():
                 self._store_transposed(first, [values[number] for number in numbers])
+
+    def _store_pieces(self, start: Pointer, pieces: Sequence[Value], stored: set[int], streaming: Value | None) -> None:
+        function, width = self._function, pieces[0].lanes
+        for first, piece in zip(range(0, width * len(pieces), width), pieces, strict=True):
+            target, is_stored = function.advance(start, first, self._dtype), [first + x in stored for x in range(width)]
+            if all(is_stored):
+                self._store_vector(target, piece, streaming if len(stored) == width * len(pieces) else None)
+            elif any(is_stored):
+                masked.store(function, target, None, function.vector(is_stored, bool), piece)
 
     def _store_transposed(self, first: Place, values: Sequence[Value]) -> None:
         function, run = self._function, len(values)
@@ -189,14 +186,16 @@ class Access:
         }
         steps = {axis: step for axis, step in steps.items() if axis not in self._address.offset.axes}
         for first, numbers in self._groups(steps):
-            shifts = {n: sum(self.places[n][axis] * step for axis, step in steps.items()) for n in numbers}
+            shifts = {
+                n: sum((self.places[n][axis] - first[axis]) * step for axis, step in steps.items()) for n in numbers
+            }
             low = min(shifts.values()) + min(0, (self.lanes - 1) * stride)
             members = {n: [shift + lane * stride - low for lane in range(self.lanes)] for n, shift in shifts.items()}
             start = self._function.advance(self._pointer(first), low, self._dtype)
             yield start, max(map(max, members.values())) + 1, members
 
     def _transposed_axis(self) -> int | None:
-        if not self._is_regular or self._stride == 0:
+        if not self._is_regular or self._stride == 0 or self._is_sparse:
             return None
         for axis, stride in self._strides.items():
             size = self._tiles.sizes[axis]

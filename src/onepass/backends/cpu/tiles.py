@@ -19,6 +19,8 @@ class Tiles:
         self.sizes = [axis.size for axis in axes]
         """Smaller than the axes' own while the end of a loop is being written."""
         self.all_true: set[Tile] = set()
+        self.known: dict[Tile, Sequence[bool]] = {}
+        """Masks that are constant at each place."""
         self._values: dict[tuple[int, ...], Value] = {}
         self._packed: dict[Tile, Value] = {}
         self._short = {axis for axis, tile in enumerate(axes) if tile.lanes == 1 and axis not in looped}
@@ -78,13 +80,3 @@ class Tiles:
             pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
             vectors = [self.function.shuffle(first, second, range(2 * first.lanes)) for first, second in pairs]
         return vectors[0]
-
-    def interleaved(self, vectors: Sequence[Value]) -> Sequence[Value]:
-        """The first lane of each, then the second of each, and so on, in as many vectors."""
-        count, lanes = len(vectors), vectors[0].lanes
-        if 1 in (count, lanes):
-            return vectors
-        joined, picks = self.join(vectors), [place % count * lanes + place // count for place in range(count * lanes)]
-        return [
-            self.function.shuffle(joined, joined, picks[start : start + lanes]) for start in range(0, len(picks), lanes)
-        ]

@@ -86,6 +86,8 @@ class _Printer:
                 emit(f"{result} = {name(start)} + t{axis}")
             case ssa.Below(result, axis, limit):
                 emit(f"{result} = t{axis} < {name(limit)}")
+            case ssa.Known(result, axis, truths):
+                emit(f"{result} = ({sum(truth << lane for lane, truth in enumerate(truths))} >> t{axis}) & 1 != 0")
             case ssa.Apply(result, operator, operands):
                 values = [function.named(self._aligned(x, result.axes), x.dtype) for x in operands]
                 emit(f"{result} = {call(function, operator, values)}")
