@@ -56,7 +56,7 @@ class Emitter(Protocol):
         """The C math function of that name, on each lane. It is slow, and takes little code."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Never changed, but a frozen one takes four times as long to make.
 class Value:
     """Some lanes of one dtype, in generated code. Operators emit instructions; Python numbers take its type."""
 

@@ -8,20 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from onepass.ir.nodes import Combiner, DType
 from onepass.ir.operators import Operator
 
 
-@dataclass(frozen=True, slots=True)
-class Tile:
+class Tile(NamedTuple):
     number: int
     dtype: DType
     axes: tuple[int, ...]
-
-    def __hash__(self) -> int:
-        return self.number
 
     def __str__(self) -> str:
         return f"v{self.number}"

@@ -38,8 +38,7 @@ class Processor:
 
     def has(self, *features: str) -> bool:
         """Any of them."""
-        present = self.features.split(",")
-        return any(f"+{feature}" in present for feature in features)
+        return any(f"+{feature}," in f"{self.features}," for feature in features)
 
     @property
     def vector_bytes(self) -> int:
@@ -91,7 +90,7 @@ class Code:
         key = (*_toolchain(), processor.name, processor.features, level, *PASSES, text)
         object_file = cached(key, lambda: _compile(text, processor, level))
         with _lock:
-            self._engine = _empty_engine(_target_machine(processor, level))
+            self._engine = _empty_engine()
             weakref.finalize(self, _unload, self._engine).atexit = False  # Threads may still be running it at exit.
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
             self._engine.finalize_object()
@@ -115,10 +114,10 @@ def _target_machine(processor: Processor, level: int) -> llvm.TargetMachine:
     )
 
 
-def _empty_engine(machine: llvm.TargetMachine) -> llvm.ExecutionEngine:
+def _empty_engine() -> llvm.ExecutionEngine:
     """An engine must start with a module, and would set up the whole code generator even for an empty one."""
     with llvm.parse_assembly("") as module:
-        engine = llvm.create_mcjit_compiler(module, machine)
+        engine = llvm.create_mcjit_compiler(module, _target_machine(Processor("", ""), 0))  # It only links.
         engine.remove_module(module)
     return engine
 

@@ -53,7 +53,7 @@ class Tiles:
 
     def packs(self, tile: Tile) -> bool:
         """Whether it has only short axes. Its few scalars are then better off side by side in one vector."""
-        return self._short.issuperset(tile.axes) and len(self.places(tile.axes)) > 1
+        return bool(tile.axes) and self._short.issuperset(tile.axes) and len(self.places(tile.axes)) > 1
 
     def get_packed(self, tile: Tile, axes: tuple[int, ...]) -> Value:
         places = self.places(axes)
