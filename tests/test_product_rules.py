@@ -171,3 +171,9 @@ def test_lazy_arrays_have_the_same_rules(layout):
     x = sample((4, 5), layout=layout)
     function = program("np.einsum('ij,kj', x @ x.T, x.T)", "x")
     assert_same(np.asarray(function(onepass.lazy(x))), function(x))
+
+
+@pytest.mark.parametrize("dtypes", [("c8", "c8"), ("f4", "c16")])
+def test_complex_products(dtypes):
+    products = "z @ w, z.dot(w[:, 0]), np.inner(z, z), np.einsum('ij,jk->ki', z, w), np.abs(np.tensordot(z, w, 1)) > 9"
+    agree(program(f"z = x * (1 + 2j); w = y.T * (3 - 1j); {products}"), lambda: [sample((40, 7), x) for x in dtypes])

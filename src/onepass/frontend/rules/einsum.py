@@ -24,7 +24,7 @@ def einsum(
     *arguments: Any, out: Any = None, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe"
 ) -> Lazy:
     subscripts, given = _spelled(arguments)
-    arrays = operands(*given)
+    arrays = operands(*given, takes_complex=True)
     path = optimize if optimize is False else _numpys_path(subscripts, arrays, optimize)
     wanted = None if dtype is None else np.dtype(dtype)
     form = form_of(_einsum, arrays, subscripts=subscripts, path=path, dtype=wanted, order=order, casting=casting)

@@ -9,16 +9,20 @@ import numpy as np
 
 from onepass.frontend.arrays import layouts
 from onepass.frontend.arrays.array import Lazy, fresh
-from onepass.frontend.arrays.operands import as_array, node_of
+from onepass.frontend.arrays.operands import as_array, node_of, value_of
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import apply, widened
-from onepass.frontend.tracing.values import compiled
+from onepass.frontend.tracing import values
+from onepass.frontend.tracing.values import Pair, Value, compiled
 from onepass.frontend.tracing.windows import Order, c_order
 from onepass.ir import build
 from onepass.ir.factors import Factor, Labels, contracted, summed
+from onepass.ir.graph import ancestry
 from onepass.ir.nodes import DType, Node, Shape
+from onepass.ir.products import THIN, is_contraction, sizes
 
 _MOST_TO_SEARCH = 5  # Factors. Trying every order takes factorial time.
+_FEWEST_COMPLEX_ROWS = 32  # Each of the four real products packs its own factors.
 _MOST_LABELS = 52  # As many as np.einsum_path can name.
 
 
@@ -30,14 +34,14 @@ class Form(NamedTuple):
     is_scalar: bool
     is_view: bool
 
-    def holding(self, value: Node) -> Lazy:
-        return fresh(build.cast(value, self.dtype), self.order, self.is_scalar)
+    def holding(self, value: Value) -> Lazy:
+        return fresh(values.cast(value, self.dtype), self.order, self.is_scalar)
 
 
-def operands(*given: Any) -> list[Lazy]:
+def operands(*given: Any, takes_complex: bool = False) -> list[Lazy]:
     arrays = [as_array(x) for x in given]
-    if any(compiled(x.dtype).kind == "c" for x in arrays):
-        raise Declined("BLAS is faster at complex products")
+    if any(compiled(x.dtype).kind == "c" for x in arrays) and not takes_complex:
+        raise Declined("this product of complex numbers is not compiled")
     if not all(x.size for x in arrays):
         raise Declined("an operand is empty")
     return arrays
@@ -47,8 +51,7 @@ def form_of(function: Callable[..., Any], arrays: Sequence[Lazy], **options: Has
     """Found by a call on miniatures, which also raises NumPy's errors, except where extents over 1 differ."""
     likenesses = tuple([(layouts.pattern(x.window), x.dtype, _has_gaps(x)) for x in arrays])
     form = _form(function, likenesses, **options)
-    if compiled(form.dtype).kind == "c":
-        raise Declined("BLAS is faster at complex products")
+    compiled(form.dtype)
     return form
 
 
@@ -86,9 +89,22 @@ def factor_node(x: Lazy, dtype: DType) -> Node:
     return widened(node_of(x, dtype))
 
 
-def product(arrays: Sequence[Lazy], terms: Sequence[Labels], result: Labels, dtype: DType) -> Node:
+def product(arrays: Sequence[Lazy], terms: Sequence[Labels], result: Labels, dtype: DType) -> Value:
     """The arrays' product, summed along the labels that the result lacks."""
-    factors = [Factor(factor_node(x, dtype), labels) for x, labels in zip(arrays, terms, strict=True)]
+    if dtype.kind != "c":
+        return build.cast(_real_product([factor_node(x, dtype) for x in arrays], terms, result), dtype)
+    if len(arrays) != 2 or not set(terms[0]).intersection(terms[1]).difference(result):
+        raise Declined("only a sum over the product of two complex arrays is compiled")
+    (a, b), (c, d) = (values.parts(value_of(x, dtype)) for x in arrays)
+    ac, bd, ad, bc = (_real_product(pair, terms, result) for pair in ((a, c), (b, d), (a, d), (b, c)))
+    for rows, depth, columns in (sizes(x) for x in ancestry([ac], is_contraction) if is_contraction(x)):
+        if depth > THIN and min(rows, columns) < _FEWEST_COMPLEX_ROWS:
+            raise Declined("BLAS is faster at thin products of complex numbers")
+    return Pair(apply("subtract", ac, bd), apply("add", ad, bc))
+
+
+def _real_product(nodes: Sequence[Node], terms: Sequence[Labels], result: Labels) -> Node:
+    factors = list(map(Factor, nodes, terms))
     extents = {label: extent for factor in factors for label, extent in factor.extents.items()}
     for node, labels in factors:
         if any(extent not in (1, extents.get(label)) for label, extent in zip(labels, node.shape, strict=True)):
@@ -100,9 +116,9 @@ def product(arrays: Sequence[Lazy], terms: Sequence[Labels], result: Labels, dty
             total = contracted(total, other, [*result, *(label for x in factors + rest for label in x.extents)])
         factors.append(total)
     value = summed(factors[0], result).arranged(result)
-    if value.dtype.kind == "f" and all(x.shape for x in arrays) and set(extents) <= set(result):
+    if value.dtype.kind == "f" and all(x.shape for x in nodes) and set(extents) <= set(result):
         value = apply("add", value, build.literal(0, value.dtype))  # A sum of one term starts from zero too.
-    return build.cast(value, dtype)
+    return value
 
 
 def _path(factors: Sequence[Factor], result: Labels) -> Sequence[Sequence[int]]:

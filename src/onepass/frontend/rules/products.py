@@ -14,9 +14,8 @@ from onepass.frontend.rules.elementwise import store
 from onepass.frontend.rules.labelled import Form, form_of, operands, product, require_any_order, stacked
 from onepass.frontend.rules.reductions import deliver
 from onepass.frontend.rules.shaping import flatten, swapaxes
-from onepass.frontend.tracing.values import compiled
+from onepass.frontend.tracing.values import Value, compiled
 from onepass.frontend.tracing.windows import c_order, integer, integers
-from onepass.ir.nodes import Node
 
 
 def _stacks(
@@ -40,7 +39,7 @@ def _stacks(
 
 @rule(np.matmul)
 def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Lazy:
-    x, y = arrays = operands(a, b)
+    x, y = arrays = operands(a, b, takes_complex=True)
     return _stacks(np.matmul, arrays, ["ik"[-x.ndim :], "kj"[: y.ndim]], out, dtype)
 
 
@@ -76,7 +75,7 @@ _register("matvec", "ik", "k")
 _register("vecmat", "k", "kj")
 
 
-def _paired(arrays: Sequence[Lazy], mine: Sequence[int], yours: Sequence[int], form: Form) -> Node:
+def _paired(arrays: Sequence[Lazy], mine: Sequence[int], yours: Sequence[int], form: Form) -> Value:
     """Sum along some pairs of dimensions, and keep all others in order."""
     x, y = arrays
     left, right = list(range(x.ndim)), list(range(x.ndim, x.ndim + y.ndim))
@@ -87,7 +86,7 @@ def _paired(arrays: Sequence[Lazy], mine: Sequence[int], yours: Sequence[int], f
 
 def _along_last(function: Callable[..., Any], a: Any, b: Any, axis: int, out: Any = None) -> Lazy:
     """Pair the last dimension of `a` with this one of `b`, or with its only one. A scalar just multiplies."""
-    x, y = arrays = operands(a, b)
+    x, y = arrays = operands(a, b, takes_complex=True)
     if x.memory.type is y.memory.type is np.memmap:
         raise Declined("the product of two memory-mapped arrays is not compiled")
     form, count = form_of(function, arrays), min(x.ndim, y.ndim, 1)
@@ -128,7 +127,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Lazy:
         mine, yours = map(integers, axes)
     else:
         mine, yours = tuple(range(-integer(axes), 0)), tuple(range(axes))
-    form = form_of(np.tensordot, arrays := operands(a, b), axes=(mine, yours))
+    form = form_of(np.tensordot, arrays := operands(a, b, takes_complex=True), axes=(mine, yours))
     return form.holding(_paired(arrays, mine, yours, form))
 
 
