@@ -6,7 +6,7 @@ each of its elements is broadcast, so it is read where it lies unless it has to 
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from onepass.fusion.element import Element
 from onepass.fusion.stage import Stage
@@ -30,6 +30,13 @@ FAR_STRIDE = 512
 """In bytes. Terms that lie further apart than this crowd into a few sets of the cache."""
 
 
+class _Sums(NamedTuple):
+    """Those that wait in memory for more terms."""
+
+    plus: Callable[[Tile], Tile]
+    store: Callable[[Tile], None]
+
+
 class _Blocked(Member):
     def __init__(self, phase: Host, stages: Sequence[Stage]) -> None:
         super().__init__(phase, stages)
@@ -38,20 +45,32 @@ class _Blocked(Member):
         self._register = TileAxis(self._blocking.columns.lanes, self._blocking.columns.lanes)
         self._computed_here = {stage.node for stage in phase.sweeps}
 
-    def _multiply(
-        self, wide: Source, thin: Source, rows: Box, vector: Axis, terms: Box, leave: Callable[[Tile], None]
-    ) -> None:
-        """Tiles of rows along their last axis, and smaller tiles for those that are left."""
+    def _multiply(self, wide: Source, thin: Source, rows: Box, vector: Axis, terms: Box, sums: _Sums) -> None:
+        """Tiles of rows along their last axis, and pairs for those that are left.
+
+        An odd row pairs with itself. Alone it would take as long, waiting for its own sums, and need code of its own.
+        """
         writer, space = self.writer, self.space
         *outer, (row, (start, stop)) = rows.items()
         with self.phase.retiled(dict.fromkeys([*rows, *terms])), space.loops(dict(outer)):
-            for count in (self._blocking.rows, 2, 1):
-                with writer.loop(start, end := space.end_of_whole(start, stop, count), count) as (first, _):
-                    places = [{row: writer.apply("add", first, writer.constant(step))} for step in range(count)]
-                    for place, sums in zip(places, self._tile(wide, thin, places, vector, terms), strict=True):
-                        with self.phase.at(place):
-                            leave(sums)
-                start = end
+            count, one = self._blocking.rows, writer.constant(1)
+            with writer.loop(start, end := space.end_of_whole(start, stop, count), count) as (first, _):
+                places = [{row: writer.apply("add", first, writer.constant(step))} for step in range(count)]
+                self._leave(places, self._tile(wide, thin, places, vector, terms), sums)
+            with writer.loop(end, stop, 2) as (first, _):
+                following, last = writer.apply("add", first, one), writer.apply("subtract", stop, one)
+                places = [{row: first}, {row: writer.apply("minimum", following, last)}]
+                self._leave(places, self._tile(wide, thin, places, vector, terms), sums)
+
+    def _leave(self, rows: Sequence[Place], tiles: Sequence[Tile], sums: _Sums) -> None:
+        """Every row is read before any is written, since two may be the same."""
+        totals = []
+        for place, tile in zip(rows, tiles, strict=True):
+            with self.phase.at(place):
+                totals.append(sums.plus(tile))
+        for place, total in zip(rows, totals, strict=True):
+            with self.phase.at(place):
+                sums.store(total)
 
     def _tile(self, wide: Source, thin: Source, rows: Sequence[Place], vector: Axis, terms: Box) -> list[Tile]:
         """The microkernel. Its rows go one by one, so that only one broadcast element takes a register."""
@@ -168,11 +187,11 @@ class Product(_Blocked):
             terms = {**self._whole(outer), inner: part}
             is_later = writer.apply("greater", part[0], writer.constant(0))
 
-            def leave(tile: Tile) -> None:
-                sums.store(writer.overlay(is_later, lambda: writer.apply("add", sums.load(), tile), tile))
+            def plus(tile: Tile) -> Tile:
+                return writer.overlay(is_later, lambda: writer.apply("add", sums.load(), tile), tile)
 
             thin = self._thin(self._thin_factor, {row: block, **terms}, lengths)
-            self._multiply(self._wide, thin, {row: block}, vector, terms, leave)
+            self._multiply(self._wide, thin, {row: block}, vector, terms, _Sums(plus, sums.store))
 
     def step(self) -> None:
         self.deliver([self._sums.load()])
@@ -198,15 +217,14 @@ class SpanningProduct(_Blocked):
         columns = self._whole([*(axis for axis in self._outer if axis not in rows), vector])
         wide = self._settled(wide_factor, columns) or self._source(wide_factor)
         thin = self._settled(thin_factor, rows) or self._thin(thin_factor, rows | terms, lengths)
-
-        def leave(tile: Tile) -> None:
-            partials.store(self, [self.writer.apply("add", *partials.load(self, own_slab(self)), tile)])
-
+        sums = _Sums(
+            lambda tile: self.writer.apply("add", *partials.load(self, own_slab(self)), tile),
+            lambda tile: partials.store(self, [tile]),
+        )
         tiles = dict.fromkeys([term, *columns]) | {vector: self._blocking.columns}
         with self.phase.retiled(tiles), space.loops(columns):
-            self._multiply(
-                self._packed(wide_factor, wide, terms, lengths, vector).load, thin, rows, vector, terms, leave
-            )
+            packed = self._packed(wide_factor, wide, terms, lengths, vector)
+            self._multiply(packed.load, thin, rows, vector, terms, sums)
 
     def _across(self, factor: Element, box: Box, vector: Axis) -> dict[Axis, TileAxis]:
         if vector is self._vector and self._is_local(factor):  # It has settled with its terms side by side.
