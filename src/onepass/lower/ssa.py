@@ -94,6 +94,15 @@ class Below:
 
 
 @dataclass(frozen=True, slots=True)
+class Known:
+    """truths[lane], along an axis that has no loop."""
+
+    result: Tile
+    axis: int
+    truths: tuple[bool, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Apply:
     result: Tile
     operator: Operator
@@ -176,6 +185,8 @@ class Compress:
     address: Address
     value: Tile
     mask: Tile
+    row: tuple[int, int] | None = None
+    """Another tile axis, and how many elements along it each lane stores."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -249,6 +260,7 @@ Instruction: TypeAlias = (
     | Coordinate
     | Spread
     | Below
+    | Known
     | Apply
     | Load
     | Store

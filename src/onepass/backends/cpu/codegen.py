@@ -6,6 +6,7 @@ from typing import assert_never
 
 import numpy as np
 
+from onepass.backends.cpu import interleaving
 from onepass.backends.cpu import lanes as across
 from onepass.backends.cpu.builder import Function, Pointer, Variable, module_text, opaque
 from onepass.backends.cpu.machine import Processor
@@ -79,8 +80,14 @@ class _Printer:
                     tiles.set(result, place, tiles.get(start, lanes=lanes) + step)
             case ssa.Below(result, _, limit):
                 self._below(result, tiles.get(limit))
+            case ssa.Known(result, axis, truths):
+                tiles.known[result] = truths
+                for place in tiles.places([axis]):
+                    tiles.set(result, place, function.constant(truths[place[axis]], bool))
             case ssa.Load(result, address, masks):
                 access = self._access(address, masks, result.axes)
+                for place in tiles.places(result.axes):
+                    tiles.set(result, place, function.constant(0, result.dtype, access.lanes))
                 for place, loaded in zip(access.places, access.load(result.dtype), strict=True):
                     tiles.set(result, place, loaded)
             case ssa.Store(address, value, masks, streaming):
@@ -102,20 +109,17 @@ class _Printer:
                     self._assign(accumulator, place, tiles.get(value, place, tiles.lanes(accumulator.axes)))
             case ssa.ReduceLanes():
                 self._reduce(instruction)
-            case ssa.ScanLanes(results, combiner, operands):
-                axes = results[0].axes
-                for place in tiles.places(axes):
-                    fields = [tiles.get(operand, place, tiles.lanes(axes)) for operand in operands]
-                    for result, field in zip(results, across.scan(function, combiner, fields), strict=True):
-                        tiles.set(result, place, field)
+            case ssa.ScanLanes():
+                self._scan(instruction)
             case ssa.LastLane(result, axis, operand):
                 for place in tiles.places(result.axes):
-                    tiles.set(result, place, tiles.slice(tiles.get(operand, place), tiles.sizes[axis] - 1, 1))
+                    last = tiles.get(operand, {**place, axis: tiles.sizes[axis] - 1})
+                    is_vector = tiles.vector_axis([axis]) is not None
+                    tiles.set(result, place, tiles.slice(last, last.lanes - 1, 1) if is_vector else last)
             case ssa.CountLanes(result, mask):
                 tiles.set(result, {}, across.count(function, tiles.get(mask)))
-            case ssa.Compress(address, value, mask):
-                target = function.advance(self._pointers[address.buffer], tiles.get(address.offset), value.dtype)
-                across.compress(function, target, tiles.get(value, lanes=tiles.lanes(mask.axes)), tiles.get(mask))
+            case ssa.Compress():
+                self._compress(instruction)
             case ssa.Scatter():
                 self._scatter(instruction)
             case ssa.Loop():
@@ -165,6 +169,35 @@ class _Printer:
             total = [*across.reduce(self._function, combiner, total, tiles.lanes(kept))]
             for result, field in zip(instruction.results, total, strict=True):
                 tiles.set(result, place, field)
+
+    def _scan(self, scan: ssa.ScanLanes) -> None:
+        tiles, axis, axes = self._tiles, scan.axis, scan.results[0].axes
+        for place in tiles.places(axes):
+            fields: Sequence[Value] = [tiles.get(operand, place, tiles.lanes(axes)) for operand in scan.operands]
+            if axis not in place:
+                fields = across.scan(self._function, scan.combiner, fields)
+            elif place[axis]:
+                earlier = [tiles.get(x, {**place, axis: place[axis] - 1}, tiles.lanes(axes)) for x in scan.results]
+                fields = across.combined(scan.combiner, earlier, fields)
+            for result, field in zip(scan.results, fields, strict=True):
+                tiles.set(result, place, field)
+
+    def _compress(self, compress: ssa.Compress) -> None:
+        function, tiles, value = self._function, self._tiles, compress.value
+        target = function.advance(
+            self._pointers[compress.address.buffer], tiles.get(compress.address.offset), value.dtype
+        )
+        mask, (axis, width) = tiles.get(compress.mask), compress.row or (0, 1)
+        columns = [tiles.get(value, {axis: column}, mask.lanes) for column in range(width)]
+        masks, span = [mask] * width, width * mask.lanes
+        if width > 1 and mask.lanes > 1:
+            lanes = [range(column, span, width) for column in range(width)]
+            columns = interleaving.joined(function, columns, lanes, span)
+            pieces = [range(first, first + columns[0].lanes) for first in range(0, span, columns[0].lanes)]
+            masks = [function.shuffle(mask, mask, [place // width for place in piece]) for piece in pieces]
+        for piece, kept in zip(columns, masks, strict=True):
+            across.compress(function, target, piece, kept)
+            target = function.advance(target, across.count(function, kept), value.dtype)
 
     def _scatter(self, scatter: ssa.Scatter) -> None:
         tiles, combiner = self._tiles, scatter.combiner

@@ -19,6 +19,8 @@ class Tiles:
         self.sizes = [axis.size for axis in axes]
         """Smaller than the axes' own while the end of a loop is being written."""
         self.all_true: set[Tile] = set()
+        self.known: dict[Tile, Sequence[bool]] = {}
+        """Masks that are constant at each place."""
         self._values: dict[tuple[int, ...], Value] = {}
         self._packed: dict[Tile, Value] = {}
         self._short = {axis for axis, tile in enumerate(axes) if tile.lanes == 1 and axis not in looped}
