@@ -138,3 +138,16 @@ def test_only_a_terminal_shows_progress(is_terminal, monkeypatch):
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
     onepass.explain(normalise, X).profile()
     assert ("Timing normalise" in stream.getvalue()) == ("Planning normalise" in stream.getvalue()) == is_terminal
+
+
+@pytest.mark.parametrize("between", [lambda h: h, lambda h: h * int(h.max() < 2)], ids=["one graph", "two"])
+def test_a_derivative_is_placed_on_the_lines_that_it_comes_from(between):
+    def loss(w, x):
+        h = np.tanh(x @ w)
+        penalty = (w * w).sum()
+        return (between(h) ** 2).sum() + penalty
+
+    kernels = onepass.explain(onepass.grad(loss), np.ones((30, 20)), np.ones((1000, 30))).kernels
+    lines = {where.line - loss.__code__.co_firstlineno for kernel in kernels for where in kernel.lines}
+    assert {1, 2, 3} <= lines and 0 not in lines
+    assert {"grad of tanh", "grad of matmul"} <= {name for kernel in kernels for name in kernel.operations}

@@ -86,16 +86,20 @@ class _Sweep:
         def is_source(node: Node) -> bool:
             return variables.reach(node) if type(node.kind) is Input else variables.mark_of(node) is not None
 
+        recorder = active.get().recorder
+        derived = recorder.derived if recorder else lambda part, node: None
         try:
-            parts = pull_back(seeds, is_source, lambda index: id(index.kind) in self._history.checked)
+            parts = pull_back(seeds, is_source, lambda index: id(index.kind) in self._history.checked, derived)
         except NotDifferentiable as error:
             raise TraceError(f"{error} has no derivative", self._history.origin("").where) from None
         current = _Current(self._history.arrays)
         pending.substitute(parts.values(), current)
+        if recorder:
+            recorder.replaced(current)
         for source, part in parts.items():
             source = variables.mark_of(source) or source
             terms = [read(self._cotangents[source]), current[part]] if source in self._cotangents else [current[part]]
-            self._cotangents[source] = array_of(total(terms))
+            self._cotangents[source] = array_of(_gathered(total(terms)))
 
     def undo(self, event: Event) -> None:
         if isinstance(event, Stored):
@@ -119,7 +123,7 @@ class _Sweep:
                 continue
             g = self._cotangents.get(mark)
             value = (
-                unaliased(build.cast(read(g), dtype))
+                _gathered(unaliased(build.cast(read(g), dtype)))
                 if g is not None
                 else build.broadcast(build.literal(0, dtype), shape)
             )
@@ -144,6 +148,12 @@ class _Current(dict[Node, Node]):
 
     def __missing__(self, node: Node) -> Node:
         return self._arrays[node]
+
+
+def _gathered(gradient: Node) -> Node:
+    if recorder := active.get().recorder:
+        recorder.gathered(gradient)
+    return gradient
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from onepass.ir.nodes import DType, Node, Shape
 from onepass.runtime.device import HOST, Device
 from onepass.runtime.timing import Timing
 
+DERIVED = "grad of "
 Measure: TypeAlias = Callable[[Graph, Sequence[Any]], Timing]
 """Times a graph on its real inputs, and leaves them unchanged."""
 Use: TypeAlias = tuple[Ref | None, int]
@@ -91,9 +92,20 @@ class Recorder:
     def computed(self, value: Node, operation: str) -> None:
         name = operation or type(value.kind).__name__.lower()  # A filter may be stored between operations.
         origin = Origin(name, user_line() or self._definition)
-        for node in ancestry([value], self._origins.__contains__):
-            if node.inputs:
-                self._origins.setdefault(node, origin)
+        for node in self._unplaced(value):
+            self._origins[node] = origin
+
+    def derived(self, part: Node, forward: Node) -> None:
+        """A part of a derivative belongs to the line of the operation that it comes from."""
+        if origin := self._origins.get(forward):
+            origin = Origin(DERIVED + origin.name.removeprefix(DERIVED), origin.where)
+            self._origins.update(dict.fromkeys(self._unplaced(part), origin))
+
+    def gathered(self, gradient: Node) -> None:
+        """Adding up the parts of a derivative belongs with those parts."""
+        for node in self._unplaced(gradient):
+            if origin := next(filter(None, map(self._origins.get, reversed(node.inputs))), None):
+                self._origins[node] = origin
 
     def replaced(self, new: dict[Node, Node]) -> None:
         for old, node in new.items():
@@ -135,6 +147,10 @@ class Recorder:
         self.steps.append(LibraryCall(name, where, reason, read, written, inputs, outputs, measured))
         for array in new:
             self._temporary(array, Origin(name, where))
+
+    def _unplaced(self, value: Node) -> list[Node]:
+        is_placed = self._origins.__contains__
+        return [node for node in ancestry([value], is_placed) if node.inputs and not is_placed(node)]
 
     def _temporary(self, array: Ref, origin: Origin) -> None:
         self.named(array, f"{origin.name} (line {origin.where.line})")

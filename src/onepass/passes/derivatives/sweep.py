@@ -38,11 +38,15 @@ def varies_with(node: Node, is_varying: Test) -> bool:
 
 
 def pull_back(
-    seeds: Iterable[tuple[Node, Node]], is_source: Test, is_checked: Test = lambda _: False
+    seeds: Iterable[tuple[Node, Node]],
+    is_source: Test,
+    is_checked: Test = lambda _: False,
+    derived: Callable[[Node, Node], None] = lambda part, node: None,
 ) -> dict[Node, Node]:
     """The cotangent of each source that the seeded values depend on. It has the source's shape and `wide` dtype.
 
     `is_checked` tells of indices that are known to be in range, which saves testing them again.
+    `derived` is told of each part of a cotangent, and of the node whose rule made it.
     """
     parts: dict[Node, list[Cotangent]] = defaultdict(list)
     for value, seed in seeds:
@@ -58,14 +62,18 @@ def pull_back(
         g = _sum(parts.pop(node))
         if is_source(node):
             sources[node] = build.broadcast(g.masked, node.shape)
-        elif is_contraction(node):
+            continue
+        passed: Iterable[tuple[Node, Cotangent | None]]
+        if is_contraction(node):
             whole = build.broadcast(g.masked, node.shape)
-            for operand, value in products.of_contraction(node, whole, varying.__contains__, is_source):
-                parts[operand].append(Cotangent(value))
+            factors = products.of_contraction(node, whole, varying.__contains__, is_source)
+            passed = [(operand, Cotangent(value)) for operand, value in factors]
         else:
-            for operand, part in zip(node.inputs, _of_node(node, g, is_checked), strict=True):
-                if part and operand in varying:
-                    parts[operand].append(part)
+            passed = zip(node.inputs, _of_node(node, g, is_checked), strict=True)
+        for operand, part in passed:
+            if part and operand in varying:
+                parts[operand].append(part)
+                derived(part.value, node)
     return sources
 
 
