@@ -81,6 +81,23 @@ def test_explain_reports_on_the_largest_call_of_each_function(script, capsys, mo
     assert "reads x (800 kB)" in out and "script.py:8  return x / x.sum()" in out and "takes" in out
 
 
+def test_the_largest_call_on_dask_arrays_is_reported_and_runs_once(script, capsys):
+    body = """
+        import dask.array as da
+
+        @onepass.jit
+        def outer(x):
+            print("ran")
+            return share(x + 1)
+
+        for size in (100, 700, 200):
+            assert outer(da.ones(size, chunks=100)).compute()[0] == 1 / size
+    """
+    assert main(["explain", script(body), "--profile"]) == 0
+    out = capsys.readouterr().out
+    assert out.count("ran\n") == 3 and out.count(" moved") == 1 and "each of 7 blocks" in out
+
+
 def test_a_script_runs_as_it_would_alone(script, capsys):
     Path("neighbour.py").write_text("GAIN = 3")
     body = """

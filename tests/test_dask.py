@@ -48,10 +48,9 @@ def diffuse(x, y):
     return u
 
 
-def write_through_views(x, y):
+def write_to_parts(x, y):
     z = x * 2
-    row = z[3]
-    row += y[5]
+    z[3] += y[5]
     z[::7, 1::4] = -1
     z[z < -2] = 9
     return z
@@ -74,7 +73,7 @@ FUSED = {
     "softmax": softmax,
     "laplacian": laplacian,
     "diffuse": diffuse,
-    "writes": write_through_views,
+    "writes": write_to_parts,
     "differences": lambda x, y: np.diff(x, 2, axis=0) + np.diff(y, axis=1)[2:, :1],
     "strides": lambda x, y: x[::-1, ::2] + y[:, 1::2],
     "transpose": lambda x, y: x[:30] + y[5:35].T,
@@ -239,8 +238,7 @@ def test_writes_reach_the_callers_array_and_no_other():
     def function(x, y):
         x[1:] += y[:-1]
         np.put(x, [0, 7], 5)
-        np.add.at(x[2], [1, 1], 1)
-        x @= np.eye(30)
+        np.add.at(x, (2, [1, 1]), 1)
         return x
 
     x, y, expected = chunked(X, 16), chunked(Y, 16), function(X.copy(), Y)
@@ -250,6 +248,30 @@ def test_writes_reach_the_callers_array_and_no_other():
     assert y.name == name
     np.testing.assert_allclose(x, expected)
     np.testing.assert_array_equal(other, X)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x += 1",
+        "y = x; x *= x.mean()",
+        "x = x.astype(int); x += 0.5",
+        "x @= np.ones((30, 2))",
+        "y = x[3]; y += 1",
+        "y = x[3:9]; y[0] = 7",
+        "y = x.T; x[2] = 7",
+        "y = x[1:]; x[x > 0] = 7",
+        "y = x[::2]; np.add(x, 1, out=x)",
+        "x[1:] += x[:-1]",
+    ],
+)
+def test_writes_are_seen_where_dask_alone_lets_them_be(body):
+    function = {"np": np}
+    exec(f"def f(x, y): {body}; return x, y", function)
+    plain, jitted = ([chunked(X, 16), chunked(Y, 16)] for _ in range(2))
+    want, got = [*function["f"](*plain), *plain], [*onepass.jit(function["f"])(*jitted), *jitted]
+    for a, b in zip(dask.compute(*got), dask.compute(*want), strict=True):
+        np.testing.assert_allclose(a, b, strict=True)
 
 
 def test_effects_happen_once_and_leave_ordinary_arrays():

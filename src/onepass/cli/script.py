@@ -1,19 +1,21 @@
 """`onepass explain`: run a script, and report on each jitted function that it calls."""
 
+import math
 import runpy
 import sys
 import traceback
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onepass import options
-from onepass.frontend import Fallback, events, operators
+from onepass.frontend import Fallback, Recording, events, operators
 from onepass.frontend.events import Function
 from onepass.frontend.ledger import size_class
 from onepass.frontend.tracer import definition, name_of
-from onepass.report.explain import explain
+from onepass.report.explain import Report, explain, report_on
 from onepass.report.page import page
 from onepass.report.report import Findings, contents
 from onepass.report.text import report_text
@@ -76,13 +78,11 @@ class _Collector:
         self._profile = profile
 
     def will_trace(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if getattr(function, "__module__", "") == operators.__name__:  # It is what runs onepass.scan and the like.
-            return
-        size, known = size_class((*args, *kwargs.values())), self.calls.get(_identity(function))
-        if known and known.size_class >= size:
-            known.is_latest = known.size_class == size
-        else:
-            self.calls[_identity(function)] = _Call(size, self._findings(function, args, kwargs))
+        self._consider(function, size_class((*args, *kwargs.values())), partial(explain, function, *args, **kwargs))
+
+    def recorded(self, function: Function, recording: Recording) -> None:
+        size = max((math.prod(array.shape) for array in recording.arrays.values()), default=0)
+        self._consider(function, size.bit_length(), partial(report_on, _subject(function), lambda _: recording))
 
     def fell_back(self, function: Function, fallback: Fallback) -> None:
         """`explain` tells what a strict call would do, but a real one also gives up where it would not gain."""
@@ -90,9 +90,18 @@ class _Collector:
         if call.is_latest and not call.report.fallback:
             call.report = replace(call.report, fallback=fallback)
 
-    def _findings(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Findings:
+    def _consider(self, function: Function, size: int, make_report: Callable[[], Report]) -> None:
+        if getattr(function, "__module__", "") == operators.__name__:  # It is what runs onepass.scan and the like.
+            return
+        known = self.calls.get(_identity(function))
+        if known and known.size_class >= size:
+            known.is_latest = known.size_class == size
+        else:
+            self.calls[_identity(function)] = _Call(size, self._findings(function, make_report))
+
+    def _findings(self, function: Function, make_report: Callable[[], Report]) -> Findings:
         try:
-            report = explain(function, *args, **kwargs)
+            report = make_report()
             return Findings(**contents(report.profile() if self._profile else report))  # This keeps no arguments.
         except Exception as error:  # The script must run as it would without us.
             reason = f"onepass failed to compile it ({type(error).__name__}: {error})"

@@ -114,10 +114,9 @@ class Jitted(Wrapper):
         if options.DISABLED:
             return self.function(*args, **kwargs)
         if "dask.array" in _modules and holds_dask(args, kwargs):
-            from onepass.frontend.chunked.calls import call
+            from onepass.frontend.chunked import calls, recording
 
-            events.will_trace(self.function, args, kwargs)
-            return call(self.function, args, kwargs)
+            return (recording.observed_call if events.observers else calls.call)(self.function, args, kwargs)
         account = self._ledger.accounts[size := size_class(args)]
         if account.rest > 0 and not self.strict and (size or not list(foreign.cuda_arrays(args, kwargs))):
             return account.run_plain(self.function, args, kwargs)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from onepass.frontend.errors import Fallback
 from onepass.frontend.tracer import definition, name_of
+from onepass.frontend.tracing.recording import Recording
 from onepass.log import DEBUG, INFO, log
 from onepass.runtime.counters import CacheInfo, cache_info
 
@@ -14,6 +15,9 @@ Function = Callable[..., Any]
 
 class Observer(Protocol):
     def will_trace(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
+
+    def recorded(self, function: Function, recording: Recording) -> None:
+        """A call on Dask arrays has its effects as it runs, so it cannot be traced once more."""
 
     def fell_back(self, function: Function, fallback: Fallback) -> None: ...
 
@@ -34,6 +38,11 @@ def observed_by(observer: Observer) -> Iterator[None]:
 def will_trace(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     for observer in observers:
         observer.will_trace(function, args, kwargs)
+
+
+def recorded(function: Function, recording: Recording) -> None:
+    for observer in observers:
+        observer.recorded(function, recording)
 
 
 def traced(function: Function, seconds: float, before: CacheInfo) -> None:

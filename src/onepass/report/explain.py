@@ -27,9 +27,9 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Repo
     if foreign.involves_pytorch((function, getattr(function, "__self__", None), *args), kwargs):
         pytorch = import_module("onepass.pytorch.recording")
         subject = Findings(name_of(function), pytorch.definition(function), "PyTorch")
-        return _report(subject, partial(pytorch.record, function, args, kwargs))
+        return report_on(subject, partial(pytorch.record, function, args, kwargs))
     recorder = import_module("onepass.frontend.chunked.recording").record if holds_dask(args, kwargs) else record
-    return _report(Findings(name_of(function), definition(function)), partial(recorder, function, args, kwargs))
+    return report_on(Findings(name_of(function), definition(function)), partial(recorder, function, args, kwargs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Report(Findings):
             subject = Findings(
                 self.function, self.where, self.library, bandwidth=bandwidth(call.settings.threads, call.device)
             )
-            return _report(subject, call.record, measurer(call.device, advance))
+            return report_on(subject, call.record, measurer(call.device, advance))
 
     def html(self) -> str:
         """One page that needs no other file, and no network."""
@@ -78,7 +78,9 @@ class Report(Findings):
         return fragment([self])
 
 
-def _report(subject: Findings, record: Callable[[Measure | None], Recording], measure: Measure | None = None) -> Report:
+def report_on(
+    subject: Findings, record: Callable[[Measure | None], Recording], measure: Measure | None = None
+) -> Report:
     recording, settings = record(measure), options.current.get()
     findings = describe(subject, recording, target_for(settings, recording.device))
     graphs = sum(not isinstance(step, LibraryCall) for step in recording.steps)

@@ -6,6 +6,7 @@ it as any other. An operation goes through the tracer's rules if they can do it 
 
 from __future__ import annotations
 
+import copy
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,7 @@ from typing import Any, Protocol
 
 import dask.array as da
 
-from onepass.frontend.arrays.array import Lazy, read, realize, write
+from onepass.frontend.arrays.array import Lazy, realize
 from onepass.frontend.chunked.chunking import Misfit
 from onepass.frontend.chunked.trace import NEEDS_VALUES, ChunkedTrace, assign, can_trace, copy_of, memories_of
 from onepass.frontend.errors import Abandoned
@@ -112,7 +113,11 @@ class Call:
         def outward(x: Any) -> Any:
             if type(x) is not Lazy or id(x) in handles:
                 return handles.get(id(x), x)
-            return self._handle(x) if x.selection or x.memory.stored is None else realize([x])[0].value.copy()
+            if x.selection:
+                return self._handle(x)
+            if x.memory.stored is not None:
+                return realize([x])[0].value.copy()
+            return self._handle(Lazy(copy.copy(x.memory), x.window, x.is_scalar))  # Dask's views share no writes.
 
         with trace.entered():
             trace.may_compute = may_compute
@@ -139,19 +144,14 @@ class Call:
         return replace_leaves(result, lambda x: same[id(x)] if id(x) in same else self.wrap(x))
 
     def _overwrite(self, handle: Handle, array: Any) -> None:
-        """Dask has assigned to it. Its views follow, if it still has their shape."""
+        """Dask has assigned to it."""
         if handle.ndim and array.dtype != handle.dtype:  # Dask's `out=` takes the result's dtype.
             array = array.astype(handle.dtype)
         if not can_trace(array):
             self._become(handle, array)
             return
         with self.trace.entered():
-            old, new = handle.traced, self.trace.enter(array)
-            if not (old.selection or new.selection or old.is_scalar) and old.dtype == new.dtype:
-                with suppress(Misfit, ValueError):
-                    self.trace.attempt(lambda: write(old, read(new)), [old], lambda _: [old])
-                    return
-            handle.traced = new
+            handle.traced = self.trace.enter(array)
 
     def _handle(self, x: Lazy) -> Handle:
         handle = object.__new__(Handle)

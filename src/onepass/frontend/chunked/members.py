@@ -24,6 +24,8 @@ from onepass.frontend.lazy.members import traced_attribute
 _JOINS = frozenset([np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.block, np.append])
 _READERS = frozenset([*protocol.CONVERSIONS, "__array__", "__getattr__", "__iter__", "flags"])
 _READERS |= {"item", "tolist", "tobytes", "is_integer"}
+# Dask has none, so `x += y` makes a new array.
+_UPDATES = frozenset(name for name in vars(Lazy) if name.startswith("__i") and f"__r{name[3:]}" in vars(Lazy))
 _INHERITED = frozenset(["__dict__", "__hash__", "__new__", "__dask_optimize__", "__dask_scheduler__"])
 
 
@@ -66,22 +68,10 @@ def _invoke(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(x, name)(*args, **kwargs)
 
 
-def _update(name: str, x: Any, other: Any) -> Any:
-    """Dask has no `+=`, and would leave the array and its views as they were."""
-    result = getattr(operator, name.replace("__i", "__", 1))(x, other)
-    if not isinstance(result, da.Array) or not x.ndim:
-        return result
-    if not np.can_cast(result.dtype, x.dtype, "same_kind"):
-        raise TypeError(f"cannot cast the result of {name} from {result.dtype} to {x.dtype}")
-    if result.ndim != x.ndim or any(abs(new - old) > 0 for new, old in zip(result.shape, x.shape, strict=True)):
-        raise ValueError(f"cannot broadcast a result of shape {result.shape} into an array of shape {x.shape}")
-    return assign(x, result.astype(x.dtype))
-
-
 def _method(name: str, is_traced: bool) -> Function:
     is_operator = name.startswith("__")
-    is_update = is_operator and f"__r{name[3:]}" in vars(Lazy) and name.startswith("__i")
-    traced, plain = partial(_invoke, name) if is_traced else None, partial(_update if is_update else _invoke, name)
+    plain = partial(_invoke, name)
+    traced = plain if is_traced else None
 
     def method(self: Handle, /, *args: Any, **kwargs: Any) -> Any:
         if is_operator and len(args) == 1 and name != "__getitem__" and _is_wrapper(args[0]):
@@ -122,7 +112,7 @@ def _members() -> Iterator[tuple[str, Any]]:
         is_operation = callable(member) and (not name.startswith("_") or name in protocol.CONVERSIONS)
         yield name, _method(name, is_traced=False) if is_operation and name != "__repr__" else _previewed(name)
     for name, member in vars(Lazy).items():
-        if name not in _READERS and callable(member) and name != "__init__":
+        if name not in _READERS and name not in _UPDATES and callable(member) and name != "__init__":
             yield name, _method(name, is_traced=True)
     yield from ((name, _attribute(name)) for name in ("T", "mT", "real", "imag"))
     yield from ((name, property(operator.attrgetter(f"traced.{name}"))) for name in ("dtype", "ndim", "itemsize"))

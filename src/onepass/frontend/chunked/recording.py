@@ -12,8 +12,9 @@ from typing import Any
 
 import dask.array as da
 
+from onepass.frontend import events
 from onepass.frontend.chunked import calls
-from onepass.frontend.chunked.arguments import swap
+from onepass.frontend.chunked.arguments import current_call, swap
 from onepass.frontend.chunked.chunking import UNKNOWN
 from onepass.frontend.chunked.handle import Call
 from onepass.frontend.chunked.program import instantiate, places
@@ -30,12 +31,25 @@ _LIBRARIES = ("onepass", "numpy", "dask", "xarray")
 
 def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], _: object = None) -> Recording:
     """The body runs on copies of the arguments. Nothing is timed, since that would compute the arrays."""
-    args, kwargs = copy.deepcopy((args, kwargs))
+    return _run(function, *copy.deepcopy((args, kwargs)))[1]
+
+
+def observed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """An ordinary call, which the observers are told of unless it is part of another."""
+    if current_call.get():
+        return function(*args, **kwargs)
+    result, recording = _run(function, args, kwargs)
+    events.recorded(function, recording)
+    return result
+
+
+def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Recording]:
     recorder = _Recorder(function)
     with suppress(TypeError, ValueError):
         for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
             swap(value, lambda leaf, name=name: recorder.named(leaf, name))  # type: ignore[misc]
-    return recorder.recording(calls.run(Call(recorder.trace, recorder), function, args, kwargs))
+    result = calls.run(Call(recorder.trace, recorder), function, args, kwargs)
+    return result, recorder.recording(result)
 
 
 class _Recorder:
