@@ -53,6 +53,23 @@ def test_scores_that_are_themselves_reductions(q, k, src, dst):
     return total(softmax((q[dst] * k[src]).sum(axis=1), dst) ** 2, dst)
 
 
+@fuses(normal(VERTICES, 3, 20, dtype=np.float32), normal(VERTICES, 3, 20, dtype=np.float32), ENDS, ENDS, kernels=1)
+def test_sums_beside_such_scores_are_complete_within_their_row(q, k, src, dst):
+    out = total(k[src] * softmax((q[dst] * k[src]).sum(axis=2), dst)[..., None], dst)
+    return out / np.abs(out).max(axis=2, keepdims=True, initial=1), out.sum(axis=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize("shape", [(5,), (2, 16), (4, 6), (8, 16), (100,), (3, 50)])
+def test_features_of_any_width_beside_scores(shape, dtype):
+    def attend(h, src, dst):
+        pair = np.concatenate([h[src][..., :2], h[dst][..., :1:-1]], axis=-1)
+        return total(h[src] * (pair.max(axis=-1) + pair.sum(axis=-1, dtype=dtype))[..., None], dst)
+
+    h, src, dst = arguments([integers(-3, 3, VERTICES, *shape), ENDS, ENDS])
+    assert_agree(onepass.jit(attend, strict=True)(h.astype(dtype), src, dst), attend(h.astype(dtype), src, dst))
+
+
 @fuses(normal(VERTICES), ENDS, ENDS, kernels=1)
 def test_scalar_messages_and_a_total_over_vertices(rank, src, dst):
     new = 0.15 + 0.85 * np.bincount(dst, rank[src], VERTICES)

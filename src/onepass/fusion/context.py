@@ -51,6 +51,8 @@ class Budget:
     """Fewer rows of a large matrix product do not keep the machine busy."""
     most_spanning_sums: int = 1 << 20
     """The largest product that each chunk may keep partial sums of."""
+    held_features: int = 0
+    """The most features of one edge that stay in registers, with no loop along them."""
     library: Library | None = None
     byte_products: Bytes | None = None
 

@@ -9,7 +9,7 @@ from onepass.fusion.context import Budget, Context
 from onepass.fusion.cuts import LARGE_PRODUCT, budget_for, is_cut, offset_rounds, uncut_axes
 from onepass.fusion.element import parameters_for
 from onepass.fusion.kinds import initial_bins, takes_parameters
-from onepass.fusion.loops import Edge, loop_order, path
+from onepass.fusion.loops import Edge, loop_axes, loop_order, path
 from onepass.fusion.order import memory_order, preferences
 from onepass.fusion.plan import Refusal
 from onepass.fusion.products import can_span, lane_axes, on_its_own
@@ -52,7 +52,8 @@ def _arrange(stages: Sequence[Stage], context: Context) -> Nest | Refusal:
     votes = preferences(stages, context)
     natural = memory_order({axis for stage in stages for axis in stage.axes}, votes)
     epilogues = _epilogues(edges)
-    order = loop_order(stages, [edge for edge in edges if edge.consumer not in epilogues], natural, votes)
+    loops = loop_axes(natural, stages, context.budget)
+    order = loop_order(stages, [edge for edge in edges if edge.consumer not in epilogues], loops, votes)
     if order is None:
         return context.refuse(stages[-1].node, OUT_OF_ORDER, advice=advice.ORDER)
     if isinstance(order, Edge):

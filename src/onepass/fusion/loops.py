@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from onepass.fusion.axes import rigid_axes
+from onepass.fusion.context import Budget
 from onepass.fusion.order import Pair, best_order
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, volume
@@ -25,13 +26,12 @@ class Edge(NamedTuple):
 
 
 def loop_order(
-    stages: Sequence[Stage], edges: Sequence[Edge], natural: Sequence[Axis], votes: Counter[Pair]
+    stages: Sequence[Stage], edges: Sequence[Edge], loops: list[Axis], votes: Counter[Pair]
 ) -> list[Axis] | Edge | None:
     """Outermost first; or the edge that no good order suits; or None if the stages' own orders are at odds.
 
     A value is complete when its consumer reads it if its own axes are the outermost of both.
     """
-    loops = _loop_axes(natural, stages)
     required = {pair for stage in stages for pair in _own_order(stage, loops)}
     first = best_order(loops, votes, required) if required else loops
     if first is None:
@@ -86,7 +86,7 @@ def _minor_edges(edges: Sequence[Edge]) -> list[Edge]:
     return [edge for edge in edges if edge.consumer.is_product or edge.producer not in derived]
 
 
-def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
+def loop_axes(natural: Sequence[Axis], stages: Sequence[Stage], budget: Budget) -> list[Axis]:
     """All but the short axes. The outermost is never short: it is the one whose extent changes from call to call."""
     short: set[Axis] = set()
     ordered = {axis for stage in stages for axis in stage.ordered if axis != stage.held_whole} | rigid_axes(stages)
@@ -98,7 +98,16 @@ def _loop_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> list[Axis]:
         added = sum((count - 1) * stage.cost for count, stage in zip(copies, stages, strict=True))
         if axis.extent <= longest and axis not in ordered and max(copies) <= MOST_UNROLLED and added <= MOST_ADDED_COST:
             short.add(axis)
+    if natural and natural[-1] not in ordered and _are_held_features(natural[-1], stages, short, budget):
+        short.add(natural[-1])
     return [axis for axis in natural if axis not in short]
+
+
+def _are_held_features(axis: Axis, stages: Sequence[Stage], short: set[Axis], budget: Budget) -> bool:
+    """A total for each edge puts a loop along features inside that along edges, and so each vertex's sums in memory."""
+    is_totalled = any(axis in stage.along and stage.ragged in stage.beside for stage in stages)
+    fits = all(volume(stage.axes & (short | {axis})) <= budget.held_features for stage in stages)
+    return is_totalled and fits and not any(axis in stage.ordered for stage in stages)
 
 
 def _own_order(stage: Stage, loops: Sequence[Axis]) -> set[Pair]:

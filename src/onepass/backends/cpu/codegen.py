@@ -80,6 +80,8 @@ class _Printer:
                     tiles.set(result, place, tiles.get(start, lanes=lanes) + step)
             case ssa.Below(result, _, limit):
                 self._below(result, tiles.get(limit))
+            case ssa.Known(result, axis, truths) if tiles.lanes([axis]) > 1:
+                tiles.set(result, {}, function.vector(truths, bool))
             case ssa.Known(result, axis, truths):
                 tiles.known[result] = truths
                 for place in tiles.places([axis]):
@@ -157,7 +159,7 @@ class _Printer:
 
     def _reduce(self, instruction: ssa.ReduceLanes) -> None:
         tiles, combiner, kept = self._tiles, instruction.combiner, instruction.results[0].axes
-        lanes = tiles.lanes([*kept, *instruction.axes])
+        lanes, totals = tiles.lanes([*kept, *instruction.axes]), []
         for place in tiles.places(kept):
             terms = [
                 [tiles.get(operand, {**place, **other}, lanes) for operand in instruction.operands]
@@ -166,8 +168,15 @@ class _Printer:
             total, *rest = terms
             for term in rest:
                 total = across.combined(combiner, total, term)
-            total = [*across.reduce(self._function, combiner, total, tiles.lanes(kept))]
-            for result, field in zip(instruction.results, total, strict=True):
+            totals.append(total)
+        if lanes > 1 and all(tiles.packs(x) and x.dtype.kind == "f" for x in instruction.results):
+            packed = across.reduce_each(self._function, combiner, totals)
+            for result, field in zip(instruction.results, packed, strict=True):
+                tiles.set_packed(result, field)
+            return
+        for place, total in zip(tiles.places(kept), totals, strict=True):
+            fields = across.reduce(self._function, combiner, total, tiles.lanes(kept))
+            for result, field in zip(instruction.results, fields, strict=True):
                 tiles.set(result, place, field)
 
     def _scan(self, scan: ssa.ScanLanes) -> None:

@@ -32,6 +32,23 @@ def reduce(function: Function, combiner: Combiner, fields: Sequence[Value], lane
     return fields
 
 
+def reduce_each(function: Function, combiner: Combiner, rows: Sequence[Sequence[Value]]) -> Sequence[Value]:
+    """The totals of several rows, side by side. Each is halved as by `reduce`, but two halves share a vector."""
+    count = 1 << (len(rows) - 1).bit_length()
+    rows, run = [*rows, *[rows[-1]] * (count - len(rows))], rows[0][0].lanes
+    while len(rows) > 1 or run > 1:
+        lanes, half = range(rows[0][0].lanes * min(len(rows), 2)), run // 2
+        sides = [[x for x in lanes if bool(x & half) == is_upper] for is_upper in (False, True)[: 1 + bool(half)]]
+        pairs = zip(rows[::2], rows[1::2] or rows, strict=True)
+        halves = [[[*map(partial(_picked, function, side), *pair)] for side in sides] for pair in pairs]
+        rows, run = [combined(combiner, *both) if half else both[0] for both in halves], max(half, 1)
+    return rows[0]
+
+
+def _picked(function: Function, lanes: Sequence[int], first: Value, second: Value) -> Value:
+    return function.shuffle(first, second, lanes)
+
+
 def scan(function: Function, combiner: Combiner, fields: Sequence[Value]) -> Sequence[Value]:
     """Sklansky's: in blocks of twice the span, the upper half takes in the last total of the lower."""
     lanes, span = range(fields[0].lanes), 1

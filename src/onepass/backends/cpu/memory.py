@@ -79,7 +79,10 @@ class Access:
 
     def prefetch_row(self) -> None:
         """NumPy does not align its arrays to cache lines, so a row usually reaches into one more."""
-        if self.lanes == 1 and all(isinstance(stride, int) for stride in self._strides.values()):
+        strides = self._strides.values()
+        if self.lanes == 1 and all(
+            isinstance(x, int) and abs(x) * self._dtype.itemsize < CACHE_LINE // 2 for x in strides
+        ):
             self.places = list({0: self.places[0], len(self.places) - 1: self.places[-1]}.values())  # A few neighbours.
         self.prefetch(0)
         if self.is_contiguous and (size := self.lanes * self._dtype.itemsize) >= CACHE_LINE // 2:

@@ -45,7 +45,7 @@ OWNERS, MOST_OWNERS = -2, 8
 
 def budget(buffers: int, processor: Processor) -> Budget:
     form = Bytes.WORDS if processor.has_byte_products else None
-    return Budget(buffers, library=products.library(processor), byte_products=form)
+    return Budget(buffers, library=products.library(processor), byte_products=form, held_features=MOST_LANES)
 
 
 def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processor, threads: int) -> Schedule:
@@ -58,6 +58,11 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
         vector, outermost = products.orientation(kernel, paths, layouts, processor)
         blocking = products.blocking(multiplying, vector, processor)
         tiles[vector], least, fixed = blocking.columns, products.least_rows(kernel, vector, blocking.columns), [vector]
+    if features := _held_features(kernel):
+        size = 1 << (features.extent - 1).bit_length()
+        lanes = processor.vector_bytes // max(widest_item(stage, features) for stage in kernel.stages)
+        tiles[features], fixed = TileAxis(size, min(size, lanes)), [features]
+        paths = {stage: [*path, *stage.axes & {features}] for stage, path in paths.items()}
     ahead = AHEAD if not blocking else AHEAD_IN_EACH_ROW if any(stage.spans for stage in paths) else 0
     for axis in _vector_axes(kernel, paths, layouts, fixed):
         stages = [stage for stage, path in paths.items() if axis in path]
@@ -106,6 +111,13 @@ def seconds(kernel: Kernel) -> float:
     """A rough estimate of one thread's time."""
     instructions = sum(stage.work * widest_item(stage) / 64 for stage in kernel.main.stages)
     return max(instructions * 0.25e-9, (kernel.bytes_read + kernel.bytes_written) / 60e9)
+
+
+def _held_features(kernel: Kernel) -> Axis | None:
+    """A short axis of a ragged sweep that is long enough to be its vector."""
+    last = kernel.memory_order[-1] if any(stage.ragged for stage in kernel.stages) else None
+    is_held = last in kernel.short and not any(last in stage.ordered for stage in kernel.stages)
+    return last if last and is_held and last.extent > SHORT else None
 
 
 def _is_scalar_total(stage: Stage) -> bool:
