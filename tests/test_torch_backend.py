@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from compiling import assert_matches, compiled, fresh_dynamo, with_gradients  # noqa: F401
 from gpu_fixtures import forget_devices, mock  # noqa: F401
+from torch.autograd import forward_ad
 
 import onepass
 from onepass.backends.cpu import machine, products
@@ -174,10 +175,42 @@ def test_an_update_is_made_in_place_unless_its_arguments_overlap():
         assert np.array_equal(ours, theirs)
 
 
-def test_an_argument_can_still_be_resized():
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_arguments_that_were_apart_may_later_share_a_storage(mode):
+    def f(a, b):
+        return a.add_(1) * b
+
+    model = compiled(f)
+    with mode():
+        model(torch.ones(40), torch.ones(40))
+        ours, theirs = torch.arange(50.0), torch.arange(50.0)
+        assert torch.equal(model(ours[:40], ours[10:]), f(theirs[:40], theirs[10:])) and torch.equal(ours, theirs)
+
+
+def test_an_argument_and_a_small_result_can_be_resized():
     x = torch.ones(5)
-    compiled(lambda x: x * 2 + 1)(x)
-    x.resize_(1000)
+    y = compiled(lambda x: x * 2 + 1)(x)
+    assert y.resize_(9)[:5].eq(3).all() and torch.neg(x.resize_(1000).fill_(1), out=y.resize_(0)).sum() == -1000
+
+
+def test_gradients_that_are_not_plain_memory():
+    def gradients(f):
+        y = f(x)
+        given = [(torch.ones(9), False), (torch._neg_view(torch.ones(9)), False), (torch.eye(9), True)]
+        found = [torch.autograd.grad(y, x, each, retain_graph=True, is_grads_batched=flag) for each, flag in given]
+        return found, torch.autograd.grad(y.sgn().sum(), x)[0].clone()
+
+    def f(x):
+        return x.sin() * x
+
+    x = torch.randn(9, requires_grad=True)
+    torch.testing.assert_close(gradients(compiled(f)), gradients(f))
+
+
+def test_dual_tensors_keep_their_tangents():
+    x, model = torch.randn(9), compiled(lambda x: x.sin() * 2)
+    with forward_ad.dual_level():
+        torch.testing.assert_close(forward_ad.unpack_dual(model(forward_ad.make_dual(x, x))).tangent, x.cos() * x * 2)
 
 
 def test_a_failure_to_compile_leaves_the_region_to_pytorch(monkeypatch, caplog):

@@ -8,6 +8,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from onepass.options import DISABLED
+from onepass.pytorch.aliases import minding_aliases, written_inputs
 from onepass.pytorch.assembly import assemble
 from onepass.pytorch.decompositions import decompositions
 from onepass.pytorch.layouts import use_channels_last
@@ -25,7 +26,9 @@ def backend(
     if DISABLED:
         return module.forward
     strict = bool(options and options["strict"])
-    return aot_autograd(**configuration(lambda assembled: assembled.forward, strict))(module, inputs)
+    written = written_inputs(module.graph)
+    compiled = aot_autograd(**configuration(lambda assembled: assembled.forward, strict))(module, inputs)
+    return minding_aliases(compiled, module.forward, inputs, written)
 
 
 def configuration(finish: Callable[[fx.GraphModule], Compiled], strict: bool) -> dict[str, Any]:

@@ -18,8 +18,10 @@ from onepass.ir.graph import Graph, Origin, Result, SourceLine, Update, ancestry
 from onepass.ir.nodes import Filter, Node, Shape
 from onepass.pytorch.aten.table import Role, Selected, converted, row_for
 from onepass.pytorch.metadata import (
+    NOT_PLAIN,
     example,
     is_dense,
+    is_plain,
     is_tensor,
     likely,
     likely_shape,
@@ -148,9 +150,7 @@ def unfit_tensors(node: fx.Node) -> str | None:
         return "its tensors are not all on the CPU, or on one CUDA device"
     if any(example(x) is None for x in (node, *node.all_input_nodes)):
         return "the graph does not say what its operands are"
-    if any(x.layout != torch.strided or x.is_nested or x.is_neg() or x._is_zerotensor() for x in tensors):
-        return "only plain, strided tensors are compiled"
-    return None
+    return None if all(map(is_plain, tensors)) else NOT_PLAIN
 
 
 def is_selection(node: fx.Node) -> bool:

@@ -1,4 +1,4 @@
-"""Tensors as arrays and arrays as tensors, with no copies.
+"""Tensors as arrays and arrays as tensors, with no copies but of small results.
 
 An array is made from a tensor's address. `Tensor.numpy` would stop the caller's tensor from ever being resized.
 """
@@ -18,6 +18,7 @@ from onepass.frontend.errors import Declined
 from onepass.frontend.tracing.memory import may_overlap_itself
 from onepass.ir.nodes import DType, Input, Node
 from onepass.runtime import cuda
+from onepass.runtime.buffers import POOLED_BYTES
 from onepass.runtime.device import HOST, Array, Device, GpuUnavailable
 
 _FIRST_ADDRESS = 1  # NumPy would allocate for a null pointer.
@@ -41,7 +42,10 @@ class Host:
     def entered(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    _tensor: Callable[[Any], torch.Tensor] = staticmethod(torch.from_numpy)
+    def _tensor(self, array: Array) -> torch.Tensor:
+        """Only PyTorch's own memory can be resized, so a result that gains nothing from the pool moves there."""
+        tensor = torch.from_numpy(array)
+        return tensor if array.nbytes >= POOLED_BYTES else tensor.clone()
 
 
 class Cuda(Host):
@@ -64,7 +68,8 @@ class Cuda(Host):
     def entered(self) -> AbstractContextManager[Any]:
         return foreign.on_stream_of_pytorch(self._cupy, torch, self._theirs)
 
-    _tensor = staticmethod(lambda array: torch.utils.dlpack.from_dlpack(array))
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return torch.utils.dlpack.from_dlpack(array)
 
 
 @cache

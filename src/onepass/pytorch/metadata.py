@@ -20,6 +20,7 @@ from onepass.ir.nodes import DTYPES, DType, Shape
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 UNKNOWN_SIZE = 4096
 """Stands for a size that depends on data, and has no upper bound."""
+NOT_PLAIN = "only plain, strided tensors are compiled"
 
 _DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in DTYPES}
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -53,6 +54,11 @@ def is_tensor(node: fx.Node) -> bool:
 
 def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(example(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values are those in its memory."""
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor())
 
 
 def likely(number: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import fx
+from torch.autograd import forward_ad
 
 from onepass import options
 from onepass.frontend.errors import Declined
@@ -18,7 +19,7 @@ from onepass.pytorch.cutting import Region
 from onepass.pytorch.edge_sums import sum_by_vertex
 from onepass.pytorch.lowering import Layout, Lowered, failure, lower
 from onepass.pytorch.memory import Host, memory_of, overlap_test
-from onepass.pytorch.metadata import is_tensor, likely_bytes, tensors_of
+from onepass.pytorch.metadata import NOT_PLAIN, is_plain, is_tensor, likely_bytes, tensors_of
 from onepass.runtime.device import Array
 from onepass.runtime.program import CheckFailed, prepare
 
@@ -68,12 +69,17 @@ class Runner:
         return fx.GraphModule({}, graph).forward
 
     def function(self) -> Call:
-        """What a graph calls. Strides are read on every call, since a library call may not give those it promised."""
+        """What a graph calls. Neither a library call nor a gradient need have the layout that the graph promised."""
         calls, are_tensors = self._calls, self._are_tensors
-        threads, settings = torch.get_num_threads, options.current.get
+        threads, settings, kind = torch.get_num_threads, options.current.get, torch._C._dispatch_keys
 
         def fused(*args: Any) -> Sequence[torch.Tensor]:
-            facts = [(x.dtype, x.shape, x.stride()) if is_one else repr(x) for x, is_one in zip(args, are_tensors)]  # noqa: B905
+            if forward_ad._current_level >= 0:  # Only PyTorch's own operators carry the tangents of dual tensors.
+                return self.eager(*args)
+            facts = [
+                (x.dtype, x.shape, x.stride(), kind(x).raw_repr()) if is_one else repr(x)
+                for x, is_one in zip(args, are_tensors)  # noqa: B905
+            ]
             key = (threads(), settings(), *facts)
             try:
                 return (calls.get(key) or self._choose(key, args))(*args)
@@ -124,6 +130,8 @@ class Runner:
         return self.region.operations * CALLING_BYTES + self.region.eager_bytes * growth
 
     def _compile(self, args: Sequence[Any]) -> Call:
+        if not all(is_plain(x) and torch._C._has_storage(x) for x in args if isinstance(x, torch.Tensor)):
+            raise Declined(NOT_PLAIN)
         lowered, memory = self.lowered(args), self.memory
         graph = lowered.graph
         overlaps = graph.updates and overlap_test(graph.inputs, {update.target for update in graph.updates})
