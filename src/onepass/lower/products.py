@@ -25,9 +25,7 @@ Source: TypeAlias = Callable[[], Tile]
 Box: TypeAlias = Mapping[Axis, Bounds]
 Place: TypeAlias = Mapping[Axis, Tile]
 
-FEWEST_TERMS = 16
-FAR_STRIDE = 512
-"""In bytes. Terms that lie further apart than this crowd into a few sets of the cache."""
+FEWEST_TERMS, ROWS_AHEAD = 16, 16
 
 
 class _Sums(NamedTuple):
@@ -102,8 +100,16 @@ class _Blocked(Member):
         tiles = self._across(factor, box, vector)
         if tiles and not self._is_local(factor):  # A register at a time, a transpose reads fewer rows at once.
             box, tiles = {vector: self.space.current(vector), **box}, {vector: self._register, **tiles}
-        visit(self.phase, box, tiles, lambda: panel.store(source()))
+        visit(self.phase, box, tiles, lambda: self._pack_step(factor, source, panel, [] if tiles else list(box)))
         return panel
+
+    def _pack_step(self, factor: Element, source: Source, panel: Panel, strided: Sequence[Axis]) -> None:
+        """Short pieces of rows that lie far apart are asked for ahead, along the last of the `strided` axes."""
+        for read in self.stage.reads_for(factor) if strided else ():
+            if read in self.phase.kernel.reads and (address := self.phase.layouts.address(read)).is_affine:
+                ahead = address.substitute({strided[-1]: Index.of(strided[-1]) + ROWS_AHEAD})
+                self.writer.add(ssa.Prefetch(self.space.address(read.node, ahead)))
+        panel.store(source())
 
     def _in_memory_order(self, factor: Element, axes: Iterable[Axis]) -> list[Axis]:
         addresses = [self.phase.layouts.address(read) for read in self.stage.reads_for(factor)]
@@ -121,16 +127,13 @@ class _Blocked(Member):
         """The box's last axis is that of the microkernel's innermost loop."""
         box = {axis: box[axis] for axis in box if axis in axes_in(factor.position)}
         read = self.stage.plain_read(factor)
-        if read and read.node not in self._computed_here:
-            stride = abs(self.phase.layouts.address(read).coefficient(list(box)[-1])) * read.node.dtype.itemsize
-            if 0 < stride <= FAR_STRIDE or (stride and len(self.stage.along) > 1):
-                return self._source(factor)
+        if read in self.phase.kernel.reads and self.phase.layouts.address(read).coefficient(list(box)[-1]):
+            return self._source(factor)
         vector = min(reversed(box), key=lambda axis: self._strides(factor, axis))
-        with self.phase.retiled({vector: self._register}):
-            panel = Panel(
-                self.phase, factor.node.dtype, dict(sorted(box.items(), key=lambda x: x[0] == vector)), lengths
-            )
-        visit(self.phase, box, {vector: self._register}, lambda: panel.store(self.phase.compute(factor, self.stage)))
+        others, tiles = [axis for axis in box if axis != vector], {vector: self._register}
+        with self.phase.retiled(tiles):
+            panel = Panel(self.phase, factor.node.dtype, {axis: box[axis] for axis in (*others, vector)}, lengths)
+        visit(self.phase, box, tiles, lambda: self._pack_step(factor, self._source(factor), panel, others))
         return panel.load
 
     def _strides(self, factor: Element, axis: Axis) -> int:
