@@ -1,6 +1,7 @@
 """What editors, type checkers, loggers and debuggers see."""
 
 import doctest
+import importlib.metadata
 import inspect
 import logging
 import pydoc
@@ -150,3 +151,34 @@ def test_importing_loads_no_plumbing():
     slow = {"argparse", "jinja2", "logging", "pygments", "tqdm", "onepass.report"}
     script = f"import sys, numpy; before = set(sys.modules); import onepass; print(*{slow} & set(sys.modules) - before)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_jit_may_stand_above_staticmethod_and_classmethod():
+    class Model:
+        gain = 3
+
+        @onepass.jit(strict=True)
+        @staticmethod
+        def shift(x):
+            return x + 1
+
+        @onepass.jit(strict=True)
+        @classmethod
+        def scale(cls, x):
+            return x * cls.gain
+
+    for owner in (Model, Model()):
+        np.testing.assert_array_equal(owner.scale(owner.shift(X)), (X + 1) * 3)
+
+
+def test_a_newcomers_mistakes_are_named():
+    with pytest.raises(TypeError, match="explain needs a function and then its arguments"):
+        onepass.explain(normalise(X))
+    with pytest.raises(TypeError, match="axis must be one integer"):
+        onepass.reduce(np.add, 0.0, np.ones((3, 3)), axis=(0, 1))
+    with pytest.raises(TypeError, match="Dask arrays are not differentiated"):
+        onepass.grad(np.sum)(pytest.importorskip("dask.array").ones(3))
+
+
+def test_the_version_is_the_installed_one():
+    assert onepass.__version__ == importlib.metadata.version("onepass")

@@ -43,6 +43,8 @@ _IMPORTED_ON_USE = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("onepass")
     if name == "array_api":
         return importlib.import_module("onepass.array_api")
     if name not in _IMPORTED_ON_USE:

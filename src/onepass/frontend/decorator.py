@@ -47,6 +47,8 @@ def jit(function: Any = None, /, *, strict: bool = False) -> Any:
     """
     if function is None:
         return functools.partial(jit, strict=strict)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(jit(function.__func__, strict=strict))
     if not callable(function):
         raise TypeError(f"jit needs a function, not {type(function).__name__}")
     return Jitted(function, strict)

@@ -24,6 +24,8 @@ from onepass.runtime.targets import target_for
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
     """Say how a call of `function`, jitted or plain, would run. The arguments are left unchanged."""
+    if not callable(function):
+        raise TypeError(f"explain needs a function and then its arguments, not {type(function).__name__}")
     if foreign.involves_pytorch((function, getattr(function, "__self__", None), *args), kwargs):
         pytorch = import_module("onepass.pytorch.recording")
         subject = Findings(name_of(function), pytorch.definition(function), "PyTorch")

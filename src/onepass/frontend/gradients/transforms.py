@@ -10,6 +10,7 @@ from onepass.frontend import tracer
 from onepass.frontend.arrays.varying import pin
 from onepass.frontend.boundary import reflection
 from onepass.frontend.boundary.membrane import Membrane
+from onepass.frontend.chunked.arguments import holds_dask
 from onepass.frontend.decorator import Jitted
 from onepass.frontend.errors import TraceError
 from onepass.frontend.gradients import traced
@@ -76,6 +77,8 @@ def _vjp(membrane: Membrane, function: Function, has_aux: bool, /, *primals: Any
 
 
 def _completed(call: functools.partial[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Resumable, Any]:
+    if holds_dask(args, kwargs):
+        raise Misuse("functions of Dask arrays are not differentiated: compute them first, or use map_blocks")
     trace, outcome = tracer.run_surely(Resumable(tracer.definition(call)), call, args, kwargs)
     if not isinstance(outcome, tracer.Failure):
         return trace, outcome.value

@@ -52,6 +52,8 @@ def field_of(leaf: Any, dtype: DType | None = None) -> Field:
 
 def sequences(xs: Any, axis: int | None, as_array: Callable[[Any], Any]) -> list[Any]:
     """The leaves, with the axis first. A scalar among them stands for an array like the largest."""
+    if isinstance(axis, tuple | list):
+        raise TypeError(f"axis must be one integer, not {axis}")
     given = leaves(xs)
     arrays = [as_array(leaf) for leaf in given]
     if not any(x.ndim for x in arrays):
