@@ -275,3 +275,9 @@ def test_short_rows_of_a_large_array_are_reduced_together(x):
 @fuses(normal(203, 2), normal(203, 3, dtype=np.float32), integers(0, 200, 203, 3, dtype=np.uint8), kernels=3)
 def test_parts_along_a_short_axis_are_known_in_the_code(a, b, pixels):
     return np.concatenate((a, a[:, ::-1] * 2), axis=1), np.pad(b[:, 1:], 1), np.roll(pixels, 1, axis=1)
+
+
+@fuses(normal(13_007, 21), kernels=1)
+def test_costly_work_on_the_totals_of_short_rows(x):
+    length = np.sqrt((x * x).sum(1))
+    return np.where(np.log(length) > 1.5, 1 / length, length > 4)

@@ -263,7 +263,7 @@ def with_sums(x, w):
 @pytest.mark.parametrize("function", [np.matmul, with_sums])
 def test_every_tail_size(function):
     jitted, rng = onepass.jit(lambda x, w: function(x, w), strict=True), np.random.default_rng(0)
-    tails = [*range(5, 135), 255, 256, 257, 300, 513]
+    tails = [*range(5, 135), 255, 256, 257, 300, 513, 1025, 1087]
     for rows, depth, columns in zip(*(rng.permutation(tails) for _ in range(3)), strict=True):
         x, w = quarters(rows, depth)(rng), quarters(depth, columns)(rng)
         np.testing.assert_equal(jitted(x, w), function(x, w))
@@ -360,3 +360,8 @@ def test_the_gradients_of_attention_store_no_scores():
 
     report = onepass.explain(onepass.grad(loss, (0, 1, 2)), *arguments([single(600, 16)] * 4))
     assert report.temporary_bytes < 600 * 600, report
+
+
+@pytest.mark.parametrize("function", [with_sums, lambda x, w: softmax(x @ w), lambda x, w: x.T @ softmax(x @ w)])
+def test_the_end_of_a_long_axis_takes_a_whole_tile(function):
+    check(function, single(1031, 9), single(9, 21), backends=BACKENDS[:2], kernels=1)

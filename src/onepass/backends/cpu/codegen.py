@@ -17,6 +17,7 @@ from onepass.lower import ssa
 
 ENTRY = "phase"
 INDEX = np.dtype(np.int64)
+COSTLY = 8
 
 
 def llvm_text(routine: ssa.Routine, processor: Processor) -> str:
@@ -50,7 +51,7 @@ class _Printer:
     def _instruction(self, instruction: ssa.Instruction) -> None:
         function, tiles = self._function, self._tiles
         match instruction:
-            case ssa.Apply(result, operator, operands) if tiles.packs(result) and operands[-1].dtype.kind == "f":
+            case ssa.Apply(result, operator, operands) if self._is_packed(instruction):
                 tiles.set_packed(result, operator.formula(*[tiles.get_packed(x, result.axes) for x in operands]))
             case ssa.Declare(accumulator, value) if tiles.packs(accumulator) and value.dtype.kind == "f":
                 self._accumulators[accumulator.number,] = function.variable(tiles.get_packed(value, accumulator.axes))
@@ -130,6 +131,13 @@ class _Printer:
                 raise AssertionError("a CPU's schedules have no tile of terms")
             case _:
                 assert_never(instruction)
+
+    def _is_packed(self, step: ssa.Apply) -> bool:
+        """A few rows' scalars share a vector too, from the first costly step on."""
+        tiles, result = self._tiles, step.result
+        is_costly = step.operator.cost >= COSTLY or any(map(tiles.is_packed, step.operands))
+        are_rows = is_costly and tiles.lanes(result.axes) == 1 and len(tiles.places(result.axes)) > 1
+        return step.operands[-1].dtype.kind == "f" and (are_rows or tiles.packs(result))
 
     def _access(self, address: ssa.Address, masks: Sequence[ssa.Tile], axes: Sequence[int]) -> Access:
         dtype = self._routine.buffers[address.buffer].dtype

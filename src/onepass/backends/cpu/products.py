@@ -14,7 +14,7 @@ from onepass.lower.schedule import Blocking, contiguous_across
 from onepass.lower.ssa import TileAxis
 
 MOST_ROWS, BLOCK, DEPTH, ACROSS = 8, 48, 256, 8
-MOST_LANES = 128
+MOST_LANES, MANY_TILES = 128, 16
 COPY, TRANSPOSE, GATHER = 3, 12, 80
 """What it takes to move a vector, in multiply-adds."""
 NARROW_TILE = 1.5
@@ -45,6 +45,12 @@ def blocking(products: Sequence[Stage], vector: Axis, processor: Processor) -> B
     return Blocking(
         columns, min(processor.vector_registers * 3 // 4 // vectors, MOST_ROWS), BLOCK, DEPTH, min(ACROSS, lanes)
     )
+
+
+def tile(vector: Axis, blocking: Blocking) -> TileAxis:
+    """The end of a long axis takes a whole tile too, which wastes little, and halves the code."""
+    size = blocking.columns.size
+    return TileAxis(size, size) if vector.extent >= MANY_TILES * size else blocking.columns
 
 
 def orientation(kernel: Kernel, paths: Paths, layouts: Layouts, processor: Processor) -> Orientation:

@@ -57,7 +57,7 @@ def schedule(kernel: Kernel, phase: Phase, layouts: Layouts, processor: Processo
     if phase is kernel.main and (multiplying := [stage for stage in paths if stage.is_product]):
         vector, outermost = products.orientation(kernel, paths, layouts, processor)
         blocking = products.blocking(multiplying, vector, processor)
-        tiles[vector], least, fixed = blocking.columns, products.least_rows(kernel, vector, blocking.columns), [vector]
+        tiles[vector], least, fixed = products.tile(vector, blocking), products.least_rows(kernel, vector, blocking.columns), [vector]
     ahead = AHEAD if not blocking else AHEAD_IN_EACH_ROW if any(stage.spans for stage in paths) else 0
     for axis in _vector_axes(kernel, paths, layouts, fixed):
         stages = [stage for stage, path in paths.items() if axis in path]

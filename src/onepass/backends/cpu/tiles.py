@@ -51,7 +51,11 @@ class Tiles:
         return self.function.splat(value, lanes) if value.lanes == 1 else value
 
     def set(self, tile: Tile, place: Place, value: Value) -> None:
+        self._packed.pop(tile, None)  # From the loop's whole steps, if this is its end.
         self._values[self.key(tile, place)] = value
+
+    def is_packed(self, tile: Tile) -> bool:
+        return tile in self._packed
 
     def packs(self, tile: Tile) -> bool:
         """Whether it has only short axes. Its few scalars are then better off side by side in one vector."""
