@@ -35,6 +35,11 @@ if sys.platform == "win32":
     def at_fork(**handlers: Callable[[], object]) -> None:
         """Nothing forks here."""
 
+    def pinned_symbols() -> dict[str, int | None]:
+        """A process here has several C libraries, and a search by name may find an old one's math functions."""
+        names = (name + suffix for name in ("cos", "fma", "fmod", "sin", "tan") for suffix in ("", "f"))
+        return {name: ctypes.cast(ctypes.cdll.ucrtbase[name], ctypes.c_void_p).value for name in names}
+
     def user() -> str:
         return Path.home().name
 
@@ -55,6 +60,9 @@ else:
     import resource
 
     at_fork = os.register_at_fork
+
+    def pinned_symbols() -> dict[str, int | None]:
+        return {}
 
     def user() -> str:
         return str(os.geteuid())

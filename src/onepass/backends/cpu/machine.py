@@ -29,6 +29,9 @@ REQUESTED_LEVEL = os.environ.get("ONEPASS_CPU", "").strip()
 _lock = threading.RLock()
 system.hold_across_fork(_lock)
 
+for _symbol in system.pinned_symbols().items():
+    llvm.add_symbol(*_symbol)
+
 
 @dataclass(frozen=True, slots=True)
 class Processor:
