@@ -51,7 +51,8 @@ function, and its reason.
 
 So are operators, the methods of these names, indexing and assignment by slices, integer arrays and masks, and
 `ufunc.outer`. So are `reduce`, `accumulate`, `at` and `reduceat` for `add`, `multiply`, the extremes, and the logical
-and bitwise ufuncs. [operators.md](operators.md) has the rules for scans, filters, scatters and histograms.
+and bitwise ufuncs. [operators.md](operators.md) has the rules for scans, filters, scatters and histograms, and
+[products.md](products.md) those for products.
 
 ## Library calls
 
@@ -75,18 +76,7 @@ So does a fused function in a form that its rule leaves out:
 | `piecewise` | Pieces that are functions: the whole call then runs as plain NumPy |
 
 A kernel checks that the table of `searchsorted` or `interp` is in order and has no NaN. If not, the whole call runs as
-plain NumPy. The `nan*` reductions do not warn of slices that are all NaN.
-
-## Products
-
-A 2-D convolution is `sliding_window_view`, then `einsum` or `tensordot`. Slice the windows for strides and dilation,
-and use `np.pad` for padding. The windows are never copied.
-
-An `einsum` of three or more operands is done in pairs, in the cheapest order that `np.einsum_path` finds, whatever
-`optimize` says. So is `multi_dot`. With `optimize`, such a result may differ from NumPy's in its memory order.
-
-Products of 16-bit floats are summed in float32 and rounded once, even where NumPy's `einsum` would round each
-partial sum. As in NumPy, `@` of bfloat16 gives float32, and `dot` gives bfloat16.
+plain NumPy.
 
 ## Dtypes
 
@@ -100,9 +90,6 @@ partial sum. As in NumPy, `@` of bfloat16 gives float32, and `dot` gives bfloat1
 Complex arrays take views, assignment, gathers, joins, `where`, sums, means, variances, whole powers up to 99, and:
 
 {complex}
-
-Complex products use a fused multiply-add on machines where NumPy's vector loops do. NumPy leaves those loops for
-some layouts, such as reversed complex64 arrays, and the last bit may then differ.
 
 The math functions have C99's special values. Against long double, on 400,000 random points, each part of a result is
 within 3 ulp in complex64 and 4 ulp in complex128. These would not be, and are library calls for complex128:
