@@ -117,6 +117,8 @@ class Call:
                 return self._handle(x)
             if x.memory.stored is not None:
                 return realize([x])[0].value.copy()
+            if whole := [handle for handle in handles.values() if _is_all_of(x, handle.traced)]:
+                return whole[0]  # Dask gives back x itself for x[:].
             return self._handle(Lazy(copy.copy(x.memory), x.window, x.is_scalar))  # Dask's views share no writes.
 
         with trace.entered():
@@ -163,6 +165,12 @@ class Call:
         vars(handle).clear()
         handle.__class__ = da.Array
         assign(handle, array)
+
+
+def _is_all_of(view: Lazy, x: Lazy) -> bool:
+    if x.selection or view.memory is not x.memory or view.is_scalar != x.is_scalar:
+        return False
+    return (view.shape, view.dtype, view.window.strides) == (x.shape, x.dtype, x.window.strides)
 
 
 def _leaves(kind: type, value: Any) -> list[Any]:
