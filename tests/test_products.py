@@ -365,3 +365,11 @@ def test_the_gradients_of_attention_store_no_scores():
 @pytest.mark.parametrize("function", [with_sums, lambda x, w: softmax(x @ w), lambda x, w: x.T @ softmax(x @ w)])
 def test_the_end_of_a_long_axis_takes_a_whole_tile(function):
     check(function, single(1031, 9), single(9, 21), backends=BACKENDS[:2], kernels=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_deep_product_is_not_taken_for_a_loss(dtype, caplog):
+    x = np.ones((256, 2048), dtype)
+    with caplog.at_level("INFO", "onepass"):
+        assert (onepass.jit(lambda x: x @ x.T + 1)(x) == 2049).all()
+    assert caplog.records and "expected to run it faster" not in caplog.text

@@ -9,7 +9,7 @@ from formula_loops import PROCESSORS
 from fuzzing import judge
 from fuzzing.arrays import fenced_allocator
 from fuzzing.generator import Program
-from onepass.backends.cpu import machine, schedule
+from onepass.backends.cpu import chunks, machine, schedule, tiling
 from onepass.fusion import context, loops
 from onepass.lower import space
 from onepass.passes import edges as grouping
@@ -19,12 +19,12 @@ LOWERED = {
     schedule: {
         "STREAMING_BYTES": 0,
         "CACHED_BYTES": 0,
-        "CHUNK_SECONDS": 2e-8,
-        "COLUMN_ROWS": 4,
         "FEW_BINS": 4,
         "Budget": partial(context.Budget, long_row=64),
     },
-    space: {"SHORTEST_ALIGNED_ROW": 0},
+    chunks: {"CHUNK_SECONDS": 1e-8, "COLUMN_ROWS": 4},
+    tiling: {"LARGE": 100},
+    space: {"SHORTEST_ALIGNED_ROW": 0, "LARGE": 100},
     loops: {"LARGE": 100},
     grouping: {"FEWEST_EDGES": 2, "FEWEST_ROWS": 2},
     sorting: {"KEYS_FOR_A_THREAD": 16, "HUB_SHARE": 4, "HUB_PIECES": 1, "EDGES_FOR_A_WARP": 2},

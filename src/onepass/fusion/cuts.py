@@ -11,7 +11,7 @@ from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, volume
 from onepass.ir.nodes import Filter, Node, Reduce
 
-LARGE_PRODUCT = 1 << 22
+LARGE_PRODUCT = 1 << 23
 """In instructions on elements."""
 
 

@@ -189,11 +189,11 @@ class Stage:
 
     @cached_property
     def work(self) -> int:
-        """Instructions on elements. A product's factors are computed once, and its terms go two at a time."""
+        """Instructions on elements. A product's factors are computed once, and each term takes one."""
         if not self.is_product:
             return volume(self.axes) * (self.cost + 1)
         factors = sum(volume(axes_in(factor.position)) for factor in self.factors)
-        return volume(self.axes) // 2 + factors * self.cost + self.node.size
+        return volume(self.axes) + factors * self.cost + self.node.size
 
     def plain_read(self, element: Element) -> Element | None:
         """What one of its steps reads, if it is no more than a view."""

@@ -12,8 +12,8 @@ from onepass.fusion.element import Element, ragged_bounds
 from onepass.fusion.plan import Body, Kernel, Layouts, Sweep, placed
 from onepass.fusion.stage import Stage
 from onepass.fusion.updates import assignment_masks
-from onepass.ir.index import Axis, Index
-from onepass.ir.nodes import DType, Node
+from onepass.ir.index import Axis
+from onepass.ir.nodes import Node
 from onepass.lower import ssa
 from onepass.lower.accumulate import BLOCK_STEPS
 from onepass.lower.crossings import Crossings
@@ -24,8 +24,9 @@ from onepass.lower.member import Member, Stand
 from onepass.lower.prefetch import gathered_ahead, leading_reads
 from onepass.lower.schedule import Schedule
 from onepass.lower.scratch import plan_scratch
-from onepass.lower.space import SHORTEST_ALIGNED_ROW, Space
+from onepass.lower.space import Space
 from onepass.lower.ssa import Address, Tile, TileAxis
+from onepass.lower.streaming import fills_lines, streamed_row
 from onepass.lower.writer import Writer
 
 
@@ -93,19 +94,8 @@ class PhaseWriter:
                 self._updates.append(ssa.Store(address, value, space.masks(address.axes) + self._assigned(stage)))
             else:
                 hint = self.schedule.streaming
-                streaming = None if hint is None else space.flag(hint and self._fills_lines(destination), stage)
+                streaming = None if hint is None else space.flag(hint and fills_lines(destination, self.layouts), stage)
                 self.writer.add(ssa.Store(address, value, space.masks(address.axes), streaming))
-
-    def _fills_lines(self, destination: Element) -> bool:
-        """A cache line that two short rows share is stored in part, which bypassing the cache would make slow."""
-        pitches = sorted(
-            abs(factor) * destination.node.dtype.itemsize for _, factor in self.layouts.address(destination).terms
-        )
-        return all(
-            pitch % ssa.CACHE_LINE == 0 or pitch >= SHORTEST_ALIGNED_ROW
-            for pitch in pitches[1:2]
-            if pitch > ssa.CACHE_LINE
-        )
 
     def _assigned(self, update: Stage) -> tuple[Tile, ...]:
         """Which elements an update assigns to. Writing back the others could undo another thread's work."""
@@ -139,7 +129,7 @@ class PhaseWriter:
         blocked = [member for member in members if member.works_in_blocks and member.stage in sweep.body]
         crossings = Crossings(self, sweep, self._writes)
         if not blocked and not crossings:
-            with space.loop(sweep.axis, self._ragged_range(sweep.axis), self._streamed_row(sweep)):
+            with space.loop(sweep.axis, self._ragged_range(sweep.axis), streamed_row(self, sweep)):
                 if self.schedule.prefetch and sweep.axis not in space.tile_axis:
                     self._prefetch(sweep)
                 self._write_body(sweep.body, depth + 1)
@@ -149,7 +139,7 @@ class PhaseWriter:
             for member in blocked:
                 member.start_block(block)
             crossings.start_block(block)
-            with space.loop(sweep.axis, block, self._streamed_row(sweep)):
+            with space.loop(sweep.axis, block, streamed_row(self, sweep)):
                 self._write_body(sweep.body, depth + 1)
             crossings.end_block(block)
             for member in blocked:
@@ -160,19 +150,6 @@ class PhaseWriter:
             return None
         start, stop = (self.space.clamped(self._read(bound), axis.extent, axis) for bound in ragged_bounds(axis))
         return start, stop
-
-    def _streamed_row(self, sweep: Sweep) -> tuple[Index, DType] | None:
-        """A store along rows that need not start on a cache line, as they must in order to bypass the cache."""
-        if self.schedule.streaming is None or any(stage.ordered for stage in self.kernel.stages):
-            return None  # Each phase of a scan must cut its tiles at the same places.
-        for stage in sweep.body:
-            if isinstance(stage, Sweep) or stage.node not in self.kernel.writes or stage.is_update or stage.along:
-                continue
-            address = self.layouts.address(stage.destination)
-            is_row = address.is_affine and address.coefficient(sweep.axis) == 1 and len(address.terms) > 1
-            if is_row and [axis for axis in address.axes if axis in self.space.tile_axis] == [sweep.axis]:
-                return address, stage.node.dtype
-        return None
 
     def _prefetch(self, sweep: Sweep) -> None:
         for stage, index, row in gathered_ahead(sweep, self.schedule.prefetch):

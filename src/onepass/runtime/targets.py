@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from onepass.backends.cpu import codegen, machine, schedule
+from onepass.backends.cpu import chunks, codegen, machine, schedule
 from onepass.backends.interpreter import interpret
 from onepass.fusion.plan import Kernel, Layouts, Phase
 from onepass.lower.launch import Launch
@@ -48,7 +48,7 @@ class Cpu(_OnHost):
         return schedule.schedule(kernel, phase, layouts, self._processor, self._threads)
 
     def seconds(self, kernel: Kernel) -> float:
-        return schedule.seconds(kernel)
+        return chunks.seconds(kernel)
 
     def code(self, routine: Routine) -> str:
         return codegen.llvm_text(routine, self._processor)

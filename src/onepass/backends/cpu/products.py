@@ -1,6 +1,6 @@
 """How a CPU runs a kernel's matrix products: the axis that its vectors lie along, and the tile of sums."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onepass.backends.cpu.machine import Processor
@@ -37,9 +37,9 @@ def library(processor: Processor) -> Library | None:
     return Library("BLAS", speedup=1.5, terms_per_byte=2, terms_per_call=1e5)
 
 
-def blocking(products: Sequence[Stage], vector: Axis, processor: Processor) -> Blocking:
+def blocking(stages: Iterable[Stage], vector: Axis, processor: Processor) -> Blocking:
     """The sums take at most three quarters of the registers."""
-    lanes = processor.vector_bytes // max(product.node.dtype.itemsize for product in products)
+    lanes = processor.vector_bytes // max(stage.node.dtype.itemsize for stage in stages if stage.is_product)
     vectors = min(processor.vector_registers // 8, 1 << ((vector.extent - 1) // lanes).bit_length())
     columns = TileAxis(min(vectors * lanes, MOST_LANES), lanes)
     return Blocking(
@@ -54,10 +54,8 @@ def tile(vector: Axis, blocking: Blocking) -> TileAxis:
 
 
 def orientation(kernel: Kernel, paths: Paths, layouts: Layouts, processor: Processor) -> Orientation:
-    products = [stage for stage in paths if stage.is_product]
-
     def cost(choice: Orientation) -> float:
-        return _cost(choice.vector, kernel, layouts, blocking(products, choice.vector, processor).columns)
+        return _cost(choice.vector, kernel, layouts, blocking(paths, choice.vector, processor).columns)
 
     return min(_orientations(kernel, paths), key=cost)
 
@@ -110,7 +108,7 @@ def _cost(vector: Axis, kernel: Kernel, layouts: Layouts, tile: TileAxis) -> flo
     lanes *= NARROW_TILE if whole and tile.size == tile.lanes else 1
     total = 0.0
     for stage in kernel.main.stages:
-        total += 2 * stage.work * lanes / vector.extent
+        total += (1 if stage.is_product else 2) * stage.work * lanes / vector.extent
         packings = -(-volume(_thin_side(stage, vector)) // PACKED_ROWS) if stage.is_product else 1
         reads = (read for read in stage.reads if read in kernel.reads and vector in axes_in(read.position))
         total += packings * sum(moving(read) for read in reads)

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from onepass.ir.graph import Graph, ancestry
 from onepass.ir.nodes import Map, Node
+from onepass.ir.products import is_contraction
 
 _COST_OF_UNIT_WEIGHT = 12  # Instructions. A math function weighs more, since it takes longer to compile.
+_TERMS_OF_BLAS = 8  # In the time of one instruction, on one thread.
 _SLACK_SECONDS = 5e-6
 _LIBRARY_SHARE = 0.05
 _NUMPY_SECONDS_PER_OPERATION = 7e-7
@@ -50,6 +53,11 @@ class Costs:
         if type(value.kind) is Map:
             self.instructions += size * value.kind.operator.cost
             self.weight += value.kind.operator.cost // _COST_OF_UNIT_WEIGHT
+
+    def multiplied(self, graph: Graph) -> None:
+        """Count the terms of a graph's products. NumPy has BLAS for floats, and a scalar loop for the rest."""
+        for product in filter(is_contraction, ancestry(graph.roots)):
+            self.instructions += product.inputs[0].size // (_TERMS_OF_BLAS if product.dtype.kind == "f" else 1)
 
     def copy_seconds(self, written_back: int) -> float:
         return 2 * (self.copied_bytes + written_back) * _NUMPY_SECONDS_PER_BYTE

@@ -343,6 +343,7 @@ class Trace:
             self._plans[self.loops.place] += 1
             if self._plans[self.loops.place] > _MOST_PLANS_IN_ONE_PLACE:
                 abandon("each step of this loop needs a plan of its own, which takes longer than NumPy does")
+        self.costs.multiplied(graph)
         self._spend(prepared.seconds)
         return prepared
 
