@@ -216,6 +216,12 @@ def test_one_element_of_each_row_is_picked_in_the_sweep(x, w, label):
     return np.log(np.exp(logits).sum(1)) - logits[np.arange(37), label]
 
 
+@fuses(X, single(53, 40), kernels=1)
+def test_diagonals_and_columns_are_picked_in_the_sweep(x, w):
+    y = x @ w
+    return y.max(1) - np.diagonal(y, 2), y[np.arange(37), np.arange(37)] * y[:, 39]
+
+
 @fuses(X, W, integers(0, 19, 37), kernels=1)
 def test_one_element_of_each_row_is_changed_in_the_sweep(x, w, label):
     p = softmax(x @ w)

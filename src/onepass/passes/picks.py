@@ -1,33 +1,42 @@
-"""Indexing that touches one element of each row, as in `logits[np.arange(n), labels]`.
+"""Indexing that touches one element of each row, as in `logits[np.arange(n), labels]` or a diagonal.
 
 A gather would have the whole array stored first, and a scatter would store it for what follows. As a test on each
 element's column, both fuse with the sweeps around them.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from onepass.ir import build, combiners
 from onepass.ir.graph import Graph, ancestry
-from onepass.ir.index import Axis, Position, axes_for, every_position, substitute
+from onepass.ir.index import Axis, Index, Position, axes_for, every_position, substitute
 from onepass.ir.nodes import Gather, Iota, Map, Node, Scatter, Shape, View
 from onepass.ir.products import is_matrix_product
-from onepass.passes.derivatives.algebra import apply, coordinate, wide
+from onepass.passes.derivatives.algebra import apply, coordinate, total, wide
+
+MOST_PICKS = 4
+"""From one array. Each tests every element."""
 
 
 def with_picks_in_sweeps(graph: Graph) -> Graph:
-    if not any(is_matrix_product(node) for node in ancestry(graph.roots)):
+    nodes = ancestry(graph.roots)
+    if not any(map(is_matrix_product, nodes)):
+        return graph
+    if any(count > MOST_PICKS for count in Counter(node.inputs[0] for node in filter(_picked, nodes)).values()):
         return graph
     return graph.rewritten(lambda node: _picked(node) or _marked(node))
 
 
 def _picked(node: Node) -> Node | None:
     """x[i, column[i]] is the sum over j of where(j == column[i], x[i, j], -0.0)."""
-    if not isinstance(node.kind, Gather) or not _follows_product(node.inputs[0]):
+    if not isinstance(node.kind, Gather | View) or node.size >= node.inputs[0].size:
         return None
     source, *indices = node.inputs
-    if not (found := _column(indices, node.shape, source.shape)):
+    if isinstance(node.kind, View) and all(index.is_affine for index in node.kind.position):
+        indices = [_as_array(index, node.shape) for index in node.kind.position]
+    if not _follows_product(source) or not (found := _column(indices, node.shape, source.shape)):
         return None
     dimension, column, rows = found
     add = combiners.of_ufunc("add", wide(source.dtype), keeps_negative_zero=source.dtype.kind in "fV")
@@ -51,6 +60,13 @@ def _marked(node: Node) -> Node | None:
     return apply("where", is_marked, marked, bins)
 
 
+def _as_array(index: Index, shape: Shape) -> Node:
+    if isinstance(index.atom, Axis):
+        return coordinate(shape, index.atom.number)
+    terms = (apply("multiply", coordinate(shape, axis.number), index.coefficient(axis)) for axis in sorted(index.axes))
+    return total([build.literal(index.offset, np.int64), *terms])
+
+
 def _follows_product(x: Node) -> bool:
     nodes = ancestry([x], lambda node: not isinstance(node.kind, Map | View) or node.size < x.size)
     return any(node.size == x.size and is_matrix_product(node) for node in nodes)
@@ -59,6 +75,7 @@ def _follows_product(x: Node) -> bool:
 def _column(indices: Sequence[Node], block: Shape, shape: Shape) -> tuple[int, Node, Position] | None:
     """If all indices but one count through their dimensions: that one's dimension, it, and the row of each element."""
     counters = [_counter(index, block) for index in indices]
+    counters = [None if axis in counters[:place] else axis for place, axis in enumerate(counters)]  # A diagonal.
     rows = tuple([counter for counter in counters if counter])
     if len(indices) != len(shape) or len(rows) != len(shape) - 1 or not rows:
         return None
