@@ -379,3 +379,22 @@ def test_a_deep_product_is_not_taken_for_a_loss(dtype, caplog):
     with caplog.at_level("INFO", "onepass"):
         assert (onepass.jit(lambda x: x @ x.T + 1)(x) == 2049).all()
     assert caplog.records and "expected to run it faster" not in caplog.text
+
+
+def both_normalised(a, b):
+    scores = a @ b.T
+    return (softmax(scores) * softmax(scores.T).T).sum(axis=1)
+
+
+def test_a_huge_product_that_needs_several_passes_is_computed_again():
+    check(both_normalised, single(1500, 6), single(1450, 6))
+    assert onepass.explain(both_normalised, *arguments([single(1500, 6), single(1450, 6)])).temporary_bytes < 10**5
+
+
+def test_the_gradients_of_long_attention_store_no_scores_on_a_gpu():
+    def loss(q, k, v, target):
+        return (softmax(q @ k.mT) @ v * target).sum()
+
+    with onepass.settings(backend="gpu-interpreter"):
+        report = onepass.explain(onepass.grad(loss, (0, 1, 2)), *[np.zeros((8, 4096, 64), np.float32)] * 4)
+    assert report.temporary_bytes < 4096 * 4096, report

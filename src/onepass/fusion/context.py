@@ -51,6 +51,8 @@ class Budget:
     """Fewer rows of a large matrix product do not keep the machine busy."""
     most_spanning_sums: int = 1 << 20
     """The largest product that each chunk may keep partial sums of."""
+    most_stored_product: int = 1 << 27
+    """In bytes. A larger one is computed again by each kernel that reads it, if it has few terms."""
     library: Library | None = None
     byte_products: Bytes | None = None
 

@@ -157,3 +157,7 @@ class Plan:
     def temporaries(self) -> list[Node]:
         lasting = {*self.inputs, *self.results, *self.checks}
         return [node for kernel in self.kernels for node, _ in kernel.writes.values() if node not in lasting]
+
+    @property
+    def temporary_bytes(self) -> int:
+        return sum(node.nbytes for node in self.temporaries)

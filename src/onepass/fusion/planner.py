@@ -13,6 +13,7 @@ from onepass.fusion.library import as_matrices, better_in_library, operands_of
 from onepass.fusion.merge import Group, Merger
 from onepass.fusion.order import memory_order, preferences
 from onepass.fusion.plan import Layouts, LibraryProduct, Plan, Refusal
+from onepass.fusion.repeats import with_products_repeated
 from onepass.fusion.stage import Stage
 from onepass.fusion.sweeps import kernel_for
 from onepass.fusion.updates import commits_for, reads_destination, reads_only_in_step
@@ -26,7 +27,12 @@ LONGEST_UPDATE = 10**10
 
 
 def plan(graph: Graph, budget: Budget) -> Plan:
-    return _Planner(graph, budget).plan()
+    first = _Planner(graph, budget).plan()
+    if repeated := with_products_repeated(graph, first, budget):
+        second = _Planner(repeated, budget).plan()
+        if 2 * second.temporary_bytes < first.temporary_bytes:
+            return second
+    return first
 
 
 class _Planner:

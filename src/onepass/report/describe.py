@@ -85,7 +85,7 @@ class _Describer:
                 report = replace(self._kernel(kernel, plan, names), tasks=evaluation.tasks)
                 self.steps.append(self._timed(report, kernel, evaluation))
         self.refusals += plan.refusals
-        self.temporary_bytes += sum(node.nbytes for node in plan.temporaries)
+        self.temporary_bytes += plan.temporary_bytes
 
     def _plan(self, evaluation: Evaluation) -> Plan:
         if evaluation.timing:

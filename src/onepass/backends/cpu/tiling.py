@@ -21,6 +21,7 @@ UNROLLED_COST = 800
 """A loop body is unrolled, at most four times, until it has about this many instructions."""
 MOST_TILE_COST, MOST_TILE_ROWS = 900, 16
 TRANSPOSED_ROWS, SHARING_ROWS = 8, 4
+FEWEST_GATHERED_LANES = 4
 SHORT_ROW, LONG_ROW = 128, 512
 AHEAD, AHEAD_IN_EACH_ROW = 4096, 512
 """In bytes. A processor's own prefetcher rests while later sweeps work in cache, and masked loads may not train it."""
@@ -62,6 +63,8 @@ class Tiling:
     def _tile_vector(self, axis: Axis, processor: Processor) -> None:
         short, stages = self._kernel.short, [stage for stage, path in self._paths.items() if axis in path]
         lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
+        if axis.row and lanes < FEWEST_GATHERED_LANES:
+            return
         cost = sum(stage.cost * volume(stage.axes & short) for stage in stages)
         has_rows = self._tile_rows(axis, stages, lanes, cost)
         is_single = has_rows or axis.row or not self._is_main or any(stage.axes & short for stage in stages)
