@@ -1,25 +1,22 @@
 #!/usr/bin/env python3
 """Time unmodified PyTorch models under `torch.compile`, beside eager mode and Inductor, and fail on a missed target.
 
-Each engine runs in a process of its own, with empty caches. Times are the least of several, in ms.
+Each engine runs in a process of its own, and each pretrained model with empty caches.
+Times are the least of several, in ms.
 """
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 import warnings
-from pathlib import Path
 
 import inputs
+import measuring
 import numpy as np
 import run
 import torch
-from measuring import MB, WARM_HEAP, resident
 
 ENGINES = ("onepass", "eager", "inductor")
 VERTICES, EDGES, FEATURES, HEADS = 20_000, 320_000, 64, 4
@@ -31,6 +28,8 @@ PRETRAINED = {
     "microsoft/resnet-50": ("AutoModelForImageClassification", (4, 3, 224, 224)),
 }
 LAYER_SPEED, ATTENTION_MEMORY, MODEL_SPEED, COMPILE_SPEED = 2, 3, 0.95, 3
+TIGHT_HEAP = "glibc.malloc.mmap_threshold=65536"
+"""It gives large blocks back at once, so that the memory in use is what is resident."""
 MOST_OVERHEAD = 1.15
 """A program's time through PyTorch, over its time through NumPy."""
 
@@ -50,25 +49,17 @@ def compiled(model, engine):
     return model if engine == "eager" else torch.compile(model, backend=engine)
 
 
-def timed(call, calls):
+def timed(call, budget):
     """`mb` is the growth of the peak resident memory after compiling, from a heap and a pool with nothing to spare."""
-    start = time.perf_counter()
-    call()
-    first = time.perf_counter() - start
-    if buffers := sys.modules.get("onepass.runtime.buffers"):
-        buffers.pool().empty()
-    Path("/proc/self/clear_refs").write_text("5")
-    before, times = resident("VmRSS"), []
-    for _ in range(calls):
-        results, start = None, time.perf_counter()
-        results = call()
-        times.append(time.perf_counter() - start)
-    megabytes = (resident("VmHWM") - before) / MB
-    sample = [x.detach().flatten()[:: x.numel() // 999 + 1].tolist() for x in results]
-    return {"ms": 1e3 * min(times), "compile_s": first - min(times), "mb": megabytes, "sample": sample}
+    first = measuring.seconds(call)
+    growth = measuring.watch_memory()
+    least = min(measuring.times(call, budget))
+    megabytes = growth() / measuring.MB
+    sample = [x.detach().flatten()[:: x.numel() // 999 + 1].tolist() for x in call()]
+    return {"ms": 1e3 * least, "compile_s": first - least, "mb": megabytes, "sample": sample}
 
 
-def training_step(name, engine, calls):
+def training_step(name, engine, budget):
     draw = inputs.Draw(0, 1)
     edges = torch.from_numpy(np.stack(draw.edges(VERTICES, EDGES)))
     x, target = (torch.from_numpy(draw.normal(np.float32, VERTICES, FEATURES)) for _ in range(2))
@@ -79,10 +70,10 @@ def training_step(name, engine, calls):
         out = model(x, edges)
         return [out.detach(), *torch.autograd.grad(out, leaves, target, materialize_grads=True)]
 
-    return timed(step, calls)
+    return timed(step, budget)
 
 
-def inference(name, engine, calls):
+def inference(name, engine, budget):
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -94,18 +85,27 @@ def inference(name, engine, calls):
     else:
         given = {"pixel_values": torch.randn(shape)}
     with torch.no_grad():
-        return timed(lambda: [model(**given)[0]], calls)
+        return timed(lambda: [model(**given)[0]], budget)
 
 
-def in_subprocess(function, name, engine, calls, tunables=None):
-    """Peers are timed with a heap that keeps its pages, which is their best case."""
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {name: f"{folder}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "ONEPASS_CACHE_DIR")}
-        tunables = tunables or ("" if engine == "onepass" else WARM_HEAP)
-        env = os.environ | caches | {"OMP_PROC_BIND": "true", "GLIBC_TUNABLES": tunables}
-        command = [sys.executable, __file__, "--worker", json.dumps([function.__name__, name, engine, calls])]
-        output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, text=True).stdout
-    return json.loads(output.splitlines()[-1])
+def work(function, names, engine, budget):
+    warnings.simplefilter("ignore")
+    for name in names:
+        torch.compiler.reset()
+        torch.manual_seed(0)
+        yield name, globals()[function](name, engine, budget)
+
+
+def in_subprocesses(function, names, engines, budget, caches, **variables):
+    """For each name, each engine's figures. An engine does them all in one process."""
+    variables |= {name: f"{caches}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "ONEPASS_CACHE_DIR")}
+    found = {}
+    for engine in engines if names else ():
+        env = measuring.environment(is_peer=engine != "onepass", binds_threads=True) | variables
+        found[engine] = measuring.python(
+            __file__, "--worker", json.dumps([function.__name__, names, engine, budget]), env=env
+        )
+    return {name: {engine: found[engine][name] for engine in engines} for name in names}
 
 
 def agree(runs):
@@ -127,22 +127,24 @@ def show(title, runs, key, need=None):
     return ratio * (verdict != "WRONG")
 
 
-def check_layers(names, engines, calls):
-    ratios = []
-    for name in names:
-        ratios.append(show(name, {x: in_subprocess(training_step, name, x, calls) for x in engines}, "ms"))
-        if name in ATTENTION:  # With a heap that gives large blocks back at once, memory in use is what is resident.
-            runs = {x: in_subprocess(training_step, name, x, 2, "glibc.malloc.mmap_threshold=65536") for x in engines}
-            yield show(name, runs, "mb", ATTENTION_MEMORY) >= ATTENTION_MEMORY
+def check_layers(names, engines, budget):
+    with tempfile.TemporaryDirectory() as caches:
+        timings = in_subprocesses(training_step, names, engines, budget, caches)
+        ratios = [show(name, runs, "ms") for name, runs in timings.items()]
+        attention = [name for name in names if name in ATTENTION]
+        sizes = in_subprocesses(training_step, attention, engines, 0, caches, GLIBC_TUNABLES=TIGHT_HEAP)
+    for name, runs in sizes.items():
+        yield show(name, runs, "mb", ATTENTION_MEMORY) >= ATTENTION_MEMORY
     if ratios:
         mean = statistics.geometric_mean(ratios) if all(ratios) else 0
         print(f"{'geometric mean':80}{mean:7.2f}{LAYER_SPEED:7}  {'ok' if mean >= LAYER_SPEED else 'MISSED'}")
         yield mean >= LAYER_SPEED
 
 
-def check_pretrained(names, engines, calls):
+def check_pretrained(names, engines, budget):
     for name in names:
-        runs = {engine: in_subprocess(inference, name, engine, calls) for engine in engines}
+        with tempfile.TemporaryDirectory() as caches:
+            runs = in_subprocesses(inference, [name], engines, budget, caches)[name]
         yield show(name, runs, "ms", MODEL_SPEED) >= MODEL_SPEED
         if "inductor" in runs:
             yield show(name, runs, "compile_s", COMPILE_SPEED) >= COMPILE_SPEED
@@ -165,14 +167,12 @@ def main():
     parser.add_argument(
         "names", nargs="*", help=f"layers, pretrained, programs, or any of: {', '.join([*LAYERS, *PRETRAINED])}"
     )
-    parser.add_argument("--calls", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=2.0, help="for timing each model")
     parser.add_argument("--no-inductor", action="store_true", help="for a quick look; it flatters the ratios")
     parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        warnings.simplefilter("ignore")
-        torch.manual_seed(0)
-        print(json.dumps(globals()[options.worker[0]](*options.worker[1:])))
+        print(json.dumps(dict(work(*options.worker))))
         return 0
     if unknown := set(options.names) - {"layers", "pretrained", "programs", *LAYERS, *PRETRAINED}:
         parser.error(f"unknown: {', '.join(unknown)}")
@@ -180,7 +180,7 @@ def main():
     print(f"{'':40}{'unit':>10}{''.join(f'{engine:>10}' for engine in ENGINES)}{'ratio':>7}{'need':>7}")
     for group, members, check in (("layers", LAYERS, check_layers), ("pretrained", PRETRAINED, check_pretrained)):
         names = [name for name in members if not options.names or {name, group} & set(options.names)]
-        verdicts += check(names, engines, options.calls)
+        verdicts += check(names, engines, options.seconds)
     if not options.names or "programs" in options.names:
         verdicts.append(check_programs())
     return 0 if all(verdicts) else 1

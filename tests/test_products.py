@@ -216,6 +216,12 @@ def test_one_element_of_each_row_is_picked_in_the_sweep(x, w, label):
     return np.log(np.exp(logits).sum(1)) - logits[np.arange(37), label]
 
 
+@fuses(X, single(53, 40), kernels=1)
+def test_diagonals_and_columns_are_picked_in_the_sweep(x, w):
+    y = x @ w
+    return y.max(1) - np.diagonal(y, 2), y[np.arange(37), np.arange(37)] * y[:, 39]
+
+
 @fuses(X, W, integers(0, 19, 37), kernels=1)
 def test_one_element_of_each_row_is_changed_in_the_sweep(x, w, label):
     p = softmax(x @ w)
@@ -263,7 +269,7 @@ def with_sums(x, w):
 @pytest.mark.parametrize("function", [np.matmul, with_sums])
 def test_every_tail_size(function):
     jitted, rng = onepass.jit(lambda x, w: function(x, w), strict=True), np.random.default_rng(0)
-    tails = [*range(5, 135), 255, 256, 257, 300, 513]
+    tails = [*range(5, 135), 255, 256, 257, 300, 513, 1025, 1087]
     for rows, depth, columns in zip(*(rng.permutation(tails) for _ in range(3)), strict=True):
         x, w = quarters(rows, depth)(rng), quarters(depth, columns)(rng)
         np.testing.assert_equal(jitted(x, w), function(x, w))
@@ -360,3 +366,35 @@ def test_the_gradients_of_attention_store_no_scores():
 
     report = onepass.explain(onepass.grad(loss, (0, 1, 2)), *arguments([single(600, 16)] * 4))
     assert report.temporary_bytes < 600 * 600, report
+
+
+@pytest.mark.parametrize("function", [with_sums, lambda x, w: softmax(x @ w), lambda x, w: x.T @ softmax(x @ w)])
+def test_the_end_of_a_long_axis_takes_a_whole_tile(function):
+    check(function, single(1031, 9), single(9, 21), backends=BACKENDS[:2], kernels=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_deep_product_is_not_taken_for_a_loss(dtype, caplog):
+    x = np.ones((256, 2048), dtype)
+    with caplog.at_level("INFO", "onepass"):
+        assert (onepass.jit(lambda x: x @ x.T + 1)(x) == 2049).all()
+    assert caplog.records and "expected to run it faster" not in caplog.text
+
+
+def both_normalised(a, b):
+    scores = a @ b.T
+    return (softmax(scores) * softmax(scores.T).T).sum(axis=1)
+
+
+def test_a_huge_product_that_needs_several_passes_is_computed_again():
+    check(both_normalised, single(1500, 6), single(1450, 6))
+    assert onepass.explain(both_normalised, *arguments([single(1500, 6), single(1450, 6)])).temporary_bytes < 10**5
+
+
+def test_the_gradients_of_long_attention_store_no_scores_on_a_gpu():
+    def loss(q, k, v, target):
+        return (softmax(q @ k.mT) @ v * target).sum()
+
+    with onepass.settings(backend="gpu-interpreter"):
+        report = onepass.explain(onepass.grad(loss, (0, 1, 2)), *[np.zeros((8, 4096, 64), np.float32)] * 4)
+    assert report.temporary_bytes < 4096 * 4096, report

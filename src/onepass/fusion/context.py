@@ -53,6 +53,8 @@ class Budget:
     """The largest product that each chunk may keep partial sums of."""
     held_features: int = 0
     """The most features of one edge that stay in registers, with no loop along them."""
+    most_stored_product: int = 1 << 27
+    """In bytes. A larger one is computed again by each kernel that reads it, if it has few terms."""
     library: Library | None = None
     byte_products: Bytes | None = None
 

@@ -7,6 +7,7 @@ A phase is `void phase(ptr buffers, ptr parameters, i64 chunk, i64 worker)`. `bu
 import ctypes
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -52,8 +53,9 @@ def job(
 
 def _team_starter() -> int:
     """The address of GOMP_parallel, or 0. LLVM's and Intel's libraries have it too."""
-    everything = ctypes.pythonapi  # The whole process, except on Windows.
-    return ctypes.cast(getattr(everything, "GOMP_parallel", 0), ctypes.c_void_p).value or 0
+    torch = sys.modules.get("torch._C")  # Some builds of PyTorch keep their OpenMP library to themselves.
+    scope = ctypes.CDLL(torch.__file__) if torch else ctypes.pythonapi  # The whole process, except on Windows.
+    return ctypes.cast(getattr(scope, "GOMP_parallel", 0), ctypes.c_void_p).value or 0
 
 
 @cache
