@@ -220,7 +220,7 @@ def test_a_replay_that_loses_to_numpy_is_dropped(monkeypatch):
     jitted, x = onepass.jit(f), sample(1000)
     jitted(x)
     [[contest]] = jitted._replays.values()
-    monkeypatch.setattr("onepass.frontend.ledger.time", types.SimpleNamespace(perf_counter=slow_replays))
+    monkeypatch.setattr("onepass.frontend.contest.time", types.SimpleNamespace(perf_counter=slow_replays))
     contest._function = jitted.function = lambda x: plain.append(1) or f(x)
     assert all(jitted(x) for _ in range(30))
     assert len(plain) == 23

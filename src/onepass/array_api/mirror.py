@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from onepass.frontend.arrays.nesting import replace_leaves
 from onepass.frontend.lazy import LazyArray, lazy
-from onepass.frontend.lazy.calls import is_real, replace_leaves
+from onepass.frontend.lazy.calls import is_real
 from onepass.frontend.lazy.members import call_function
 
 

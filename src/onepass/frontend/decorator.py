@@ -14,10 +14,11 @@ from onepass.frontend import errstate, events, foreign, tracer
 from onepass.frontend.boundary import reflection
 from onepass.frontend.boundary.objects import Wrapper
 from onepass.frontend.chunked.arguments import holds_dask
+from onepass.frontend.contest import Contest
 from onepass.frontend.errors import Fallback, MixedDevices, TraceError
 from onepass.frontend.lazy.calls import call_and_evaluate
 from onepass.frontend.lazy.handle import LazyArray
-from onepass.frontend.ledger import Account, Contest, Ledger, size_class
+from onepass.frontend.ledger import Account, Ledger, size_class
 from onepass.frontend.tracing.places import is_cupy
 from onepass.frontend.tracing.tape import Ref, Replay, Verdict
 from onepass.frontend.tracing.trace import Trace

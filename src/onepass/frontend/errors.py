@@ -1,6 +1,7 @@
 """The ways in which the front end gives up, on one operation or on a whole call."""
 
 import sys
+from collections.abc import Container
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -73,3 +74,11 @@ def raising_line(error: BaseException) -> SourceLine | None:
             where = SourceLine(traceback.tb_frame.f_code.co_filename, traceback.tb_lineno)
         traceback = traceback.tb_next
     return where
+
+
+def frame_outside(packages: Container[str]) -> FrameType | None:
+    """For user code that runs with its own globals: the innermost frame that is in none of these packages."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
+        frame = frame.f_back
+    return frame

@@ -17,10 +17,10 @@ from typing import Any, Protocol
 import dask.array as da
 
 from onepass.frontend.arrays.array import Lazy, realize
+from onepass.frontend.arrays.nesting import instances_in, replace_leaves
 from onepass.frontend.chunked.chunking import Misfit
 from onepass.frontend.chunked.trace import NEEDS_VALUES, ChunkedTrace, assign, can_trace, copy_of, memories_of
 from onepass.frontend.errors import Abandoned
-from onepass.frontend.lazy.calls import replace_leaves
 
 Function = Callable[..., Any]
 
@@ -125,10 +125,10 @@ class Call:
             trace.may_compute = may_compute
             positional, named = replace_leaves([args, kwargs], inward)
             operands = [*(x.traced for x in handles.values()), *strangers.values()]
-            return replace_leaves(trace.attempt(operation, operands, partial(_leaves, Lazy)), outward)
+            return replace_leaves(trace.attempt(operation, operands, partial(instances_in, Lazy)), outward)
 
     def _plain(self, name: str, reason: str, function: Function, args: Any, kwargs: Any) -> Any:
-        handles = {id(x): x for x in _leaves(Handle, [args, kwargs]) if self.owns(x)}
+        handles = {id(x): x for x in instances_in(Handle, [args, kwargs]) if self.owns(x)}
         before = self.trace.dask_arrays([x.traced for x in handles.values()], self.trace.translation)
         given = dict(zip(handles, map(copy_of, before), strict=True))
         positional, named = replace_leaves([args, kwargs], lambda x: given.get(id(x), x))
@@ -141,7 +141,9 @@ class Call:
         for handle, array in written:
             self._overwrite(handle, array)
         if self._observer and result is not NotImplemented:
-            self._observer.left_to_dask(name, reason, before, [*_leaves(da.Array, result), *(x for _, x in written)])
+            self._observer.left_to_dask(
+                name, reason, before, [*instances_in(da.Array, result), *(x for _, x in written)]
+            )
         same = {id(array): handles[key] for key, array in given.items()}
         return replace_leaves(result, lambda x: same[id(x)] if id(x) in same else self.wrap(x))
 
@@ -171,14 +173,3 @@ def _is_all_of(view: Lazy, x: Lazy) -> bool:
     if x.selection or view.memory is not x.memory or view.is_scalar != x.is_scalar:
         return False
     return (view.shape, view.dtype, view.window.strides) == (x.shape, x.dtype, x.window.strides)
-
-
-def _leaves(kind: type, value: Any) -> list[Any]:
-    found: list[Any] = []
-
-    def collect(leaf: Any) -> Any:
-        found.extend([leaf] if isinstance(leaf, kind) else [])
-        return leaf
-
-    replace_leaves(value, collect)
-    return found

@@ -3,11 +3,9 @@
 import copy
 import inspect
 import math
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from types import FrameType
 from typing import Any
 
 import dask.array as da
@@ -21,6 +19,7 @@ from onepass.frontend.chunked.program import instantiate, places
 from onepass.frontend.chunked.regions import Grid
 from onepass.frontend.chunked.sweeps import SweepPlan
 from onepass.frontend.chunked.translation import Swept
+from onepass.frontend.errors import frame_outside
 from onepass.frontend.tracing.recording import Evaluation, LibraryCall, Recording, Stored
 from onepass.ir.graph import Origin, SourceLine, graph_of
 from onepass.ir.nodes import Input, Iota
@@ -137,7 +136,5 @@ def _assumed(number: int) -> int:
 
 
 def _user_line() -> SourceLine | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
-        frame = frame.f_back
+    frame = frame_outside(_LIBRARIES)
     return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -22,8 +21,8 @@ from onepass.frontend.chunked.translation import Translation, filter_goal
 from onepass.frontend.chunked.values import Values
 from onepass.frontend.rules.terms import apply
 from onepass.frontend.tracing.memory import ARRAY_TYPES, Memory
+from onepass.frontend.tracing.open import OpenTrace
 from onepass.frontend.tracing.storage import pending_values
-from onepass.frontend.tracing.trace import Trace, active
 from onepass.frontend.tracing.values import is_compiled
 from onepass.frontend.tracing.windows import Reshaping, Slicing, c_order, dense
 from onepass.ir import build
@@ -48,14 +47,12 @@ def can_trace(array: Any) -> bool:
     return bool(np.isnan(array.chunks[0]).all()) and all(len(x) == 1 and x[0] > 0 for x in array.chunks[1:])
 
 
-class ChunkedTrace(Trace):
+class ChunkedTrace(OpenTrace):
     def __init__(self, definition: SourceLine, label: str) -> None:
-        super().__init__(definition, strict=True)
-        self.tape.spoil()
+        super().__init__(definition)
         self.may_assume = False
         self.may_compute = False
         """Whether a rule may have scalars computed at once, such as the extremes that place some bins."""
-        self.lock = threading.RLock()
         self.values = Values(self._host_array)
         self.translation = Translation(self.values, label)
         self.preview = Translation(self.values, label)
@@ -70,16 +67,6 @@ class ChunkedTrace(Trace):
         # It reads the array, so that a task that only counts still has a block to take its length from.
         column = build.view(node, node.shape[:1], (*every_position(node.shape[:1]), *[ZERO] * (array.ndim - 1)))
         return selected(_holding(node), _holding(build.apply(PRESENT, column)))
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        with self.lock, np.errstate(all="ignore"):
-            token = active.set(self)
-            try:
-                yield
-            finally:
-                self.fallback = self.fault = None
-                active.reset(token)
 
     def attempt(self, operation: Callable[[], Any], operands: Sequence[Lazy], made: Callable[[Any], list[Lazy]]) -> Any:
         """If it raises, as it does when blocks cannot compute what it has `made`, its operands are as they were."""

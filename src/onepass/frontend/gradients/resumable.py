@@ -1,30 +1,21 @@
 """A trace that can be entered again after its call has returned, as the pullback of `vjp` needs."""
 
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 from onepass.frontend.arrays.array import realize, whole
 from onepass.frontend.errors import Abandoned, TraceError
 from onepass.frontend.gradients.trees import leaves, rebuilt
 from onepass.frontend.tracing.memory import Memory
-from onepass.frontend.tracing.recording import Recorder
-from onepass.frontend.tracing.trace import Trace, active
-from onepass.ir.graph import SourceLine
+from onepass.frontend.tracing.open import OpenTrace
 from onepass.runtime.device import copy_with_strides
 
 
-class Resumable(Trace):
-    def __init__(self, definition: SourceLine, strict: bool = True, recorder: Recorder | None = None) -> None:
-        super().__init__(definition, strict, recorder)
-        self.tape.spoil()
-        self.continuation: Callable[[Any], Any] | None = None
-        """A function of lazy arrays, which the call has left behind."""
-        self.cause: Exception | None = None
-        """The exception that ended the trace."""
-        self._lock = threading.Lock()
+class Resumable(OpenTrace):
+    continuation: Callable[[Any], Any] | None = None
+    """A function of lazy arrays, which the call has left behind."""
+    cause: Exception | None = None
+    """The exception that ended the trace."""
 
     def raised(self, error: Exception) -> None:
         self.cause = error
@@ -41,8 +32,8 @@ class Resumable(Trace):
     def resume(self, cotangent: Any, /) -> Any:
         """The cotangents of the primals, as a tuple, for this one of the result."""
         assert self.continuation
-        with self._lock, np.errstate(all="ignore"):
-            token, history = active.set(self), self.history()
+        with self.entered():
+            history = self.history()
             assert history
             try:
                 with history.forgetting():
@@ -51,9 +42,6 @@ class Resumable(Trace):
             except Abandoned:
                 assert self.fallback
                 raise self.fault or TraceError(self.fallback.reason, self.fallback.where) from None
-            finally:
-                self.fallback = self.fault = None
-                active.reset(token)
 
     def _enter(self, value: Any) -> Any:
         return whole(self.adopt(self.tape.operand(value))) if type(value) is self.place.array_type else value

@@ -4,7 +4,6 @@ The plain call stands to an operation as the plain function does to a jitted cal
 and does whatever would abandon a trace.
 """
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +14,7 @@ from onepass import options
 from onepass.frontend import errstate
 from onepass.frontend.arrays.array import Lazy, realize
 from onepass.frontend.arrays.library import overlaps
+from onepass.frontend.arrays.nesting import instances_in, replace_leaves
 from onepass.frontend.arrays.selection import resolve, selections_in
 from onepass.frontend.errors import Abandoned
 from onepass.frontend.lazy.handle import LazyArray, adopted, evaluate, lazy
@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 def perform(traced: Function | None, plain: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """`traced` takes the tracer's arrays, and `plain` does the same to real ones. New arrays come back lazy."""
-    arrays = _arrays_in([args, kwargs])
+    arrays = instances_in((LazyArray, np.ndarray), [args, kwargs])
     operands = {id(x.traced): x for x in arrays if type(x) is LazyArray}
     may_trace = not options.DISABLED and errstate.is_quiet()
     if traced and may_trace and all(_has_rules(x.traced) for x in operands.values()):
@@ -44,7 +44,7 @@ def perform(traced: Function | None, plain: Function, args: Sequence[Any], kwarg
 
 def call_plainly(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function on the real arrays behind lazy ones. It may write to them, and views of them come back lazy."""
-    operands = [x for x in _arrays_in([args, kwargs]) if type(x) is LazyArray]
+    operands = instances_in(LazyArray, [args, kwargs])
     with stream.entered():
         reals = {id(x): ref.value for x, ref in zip(operands, realize([x.traced for x in operands]), strict=True)}
         mutable = [x for x in operands if not x.traced.is_scalar]
@@ -72,38 +72,14 @@ def call_plainly(function: Function, args: Sequence[Any], kwargs: Mapping[str, A
 def call_and_evaluate(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A jitted call on lazy arguments, which queue its operations with their own. Views of them stay lazy."""
     result = function(*args, **kwargs)
-    given = {x.traced.memory for x in _arrays_in([args, kwargs]) if type(x) is LazyArray}
-    new = {id(x): x for x in _arrays_in(result) if type(x) is LazyArray and x.traced.memory not in given}
+    given = {x.traced.memory for x in instances_in(LazyArray, [args, kwargs])}
+    new = {id(x): x for x in instances_in(LazyArray, result) if x.traced.memory not in given}
     reals = dict(zip(new, evaluate(*new.values()) if len(new) != 1 else [evaluate(*new.values())], strict=True))
     return replace_leaves(result, lambda x: reals.get(id(x), x))
 
 
-def replace_leaves(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """Within lists, tuples and dicts. One in which nothing changes keeps its identity."""
-    kind = type(value)
-    if kind not in (list, tuple, dict) and not (isinstance(value, tuple) and hasattr(kind, "_make")):
-        return replace(value)
-    old = value.values() if kind is dict else value
-    new = [replace_leaves(item, replace) for item in old]
-    if all(map(operator.is_, old, new)):
-        return value
-    return dict(zip(value, new, strict=True)) if kind is dict else getattr(kind, "_make", kind)(new)
-
-
 def is_real(value: Any) -> bool:
     return type(value) is np.ndarray or isinstance(value, np.generic)
-
-
-def _arrays_in(value: Any) -> list[Any]:
-    arrays = []
-
-    def collect(leaf: Any) -> Any:
-        if isinstance(leaf, LazyArray | np.ndarray):
-            arrays.append(leaf)
-        return leaf
-
-    replace_leaves(value, collect)
-    return arrays
 
 
 def _has_rules(x: Lazy) -> bool:

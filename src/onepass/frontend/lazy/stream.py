@@ -1,20 +1,16 @@
 """The one trace that all lazy arrays of a process belong to, and when it evaluates what nobody has read."""
 
-import sys
-import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onepass import system
-from onepass.frontend.errors import Abandoned
+from onepass.frontend.errors import frame_outside
 from onepass.frontend.tracing.memory import Memory
-from onepass.frontend.tracing.trace import Trace, active
+from onepass.frontend.tracing.open import OpenTrace
 from onepass.ir.graph import SourceLine, ancestry
 from onepass.ir.nodes import Input, Node, Splice
 from onepass.runtime.program import CheckFailed
@@ -29,29 +25,13 @@ _REVIEW_INTERVAL = 64  # Operations.
 _LONGEST_LOOP_BODY = 256
 
 
-class Stream(Trace):
+class Stream(OpenTrace):
     """It owns all its memory, so it has nothing to guard or to commit."""
 
     def __init__(self) -> None:
-        super().__init__(SourceLine("<lazy>", 0), strict=True)
-        self.tape.spoil()
-        self.lock = threading.RLock()
+        super().__init__(SourceLine("<lazy>", 0))
         self._review_at = _REVIEW_INTERVAL
         self._review_site: object = None
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        with self.lock, np.errstate(all="ignore"):
-            token = active.set(self)
-            try:
-                yield
-            except Abandoned:
-                if self.fault:
-                    raise self.fault from None
-                raise
-            finally:
-                self.fallback = self.fault = None
-                active.reset(token)
 
     def begin(self, operation: str) -> None:
         self.operation = operation
@@ -119,9 +99,7 @@ class Stream(Trace):
 
 def _user_site() -> object:
     """The instruction of the user's code that is running."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).startswith("onepass."):
-        frame = frame.f_back
+    frame = frame_outside(("onepass",))
     return frame and (frame.f_code, frame.f_lasti)
 
 
