@@ -277,6 +277,28 @@ def test_writes_are_seen_where_dask_alone_lets_them_be(body):
         np.testing.assert_allclose(a, b, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, out: np.add(x, 1, out=out),
+        lambda x, out: np.greater(x, 0, out=out),
+        lambda x, out: np.ldexp(x, 2, out=out),
+        lambda x, out: np.cumsum(x > 0, axis=0, out=out),
+    ],
+    ids=["fused", "fused_bool", "dasks_ufunc", "dasks_scan"],
+)
+def test_out_keeps_its_dtype(write, dtype):
+    out = chunked(Y.astype(dtype), 16)
+    assert agrees(write, chunked(X, 16), out) is out
+
+
+def test_floats_are_not_truncated_into_an_integer_out():
+    out = chunked(Y.astype(int), 16)
+    onepass.jit(lambda x, out: np.add(x, 1, out=out))(chunked(X, 16), out)
+    np.testing.assert_array_equal(out.compute(), X + 1, strict=True)
+
+
 def test_effects_happen_once_and_leave_ordinary_arrays():
     inner, state, log = onepass.jit(lambda x: x * 2), SimpleNamespace(), []
 

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import dask.array as da
+import numpy as np
 
 from onepass.frontend.arrays.array import Lazy, realize
 from onepass.frontend.arrays.nesting import instances_in, replace_leaves
@@ -149,7 +150,8 @@ class Call:
 
     def _overwrite(self, handle: Handle, array: Any) -> None:
         """Dask has assigned to it."""
-        if handle.ndim and array.dtype != handle.dtype:  # Dask's `out=` takes the result's dtype.
+        # Dask's `out=` takes the result's dtype, and NumPy's keeps its own. Where NumPy would refuse, Dask's stands.
+        if handle.ndim and np.can_cast(array.dtype, handle.dtype, "same_kind"):
             array = array.astype(handle.dtype)
         if not can_trace(array):
             self._become(handle, array)
