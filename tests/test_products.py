@@ -216,6 +216,12 @@ def test_one_element_of_each_row_is_picked_in_the_sweep(x, w, label):
     return np.log(np.exp(logits).sum(1)) - logits[np.arange(37), label]
 
 
+@fuses(X, single(53, 40), kernels=1)
+def test_diagonals_and_columns_are_picked_in_the_sweep(x, w):
+    y = x @ w
+    return y.max(1) - np.diagonal(y, 2), y[np.arange(37), np.arange(37)] * y[:, 39]
+
+
 @fuses(X, W, integers(0, 19, 37), kernels=1)
 def test_one_element_of_each_row_is_changed_in_the_sweep(x, w, label):
     p = softmax(x @ w)
@@ -365,3 +371,11 @@ def test_the_gradients_of_attention_store_no_scores():
 @pytest.mark.parametrize("function", [with_sums, lambda x, w: softmax(x @ w), lambda x, w: x.T @ softmax(x @ w)])
 def test_the_end_of_a_long_axis_takes_a_whole_tile(function):
     check(function, single(1031, 9), single(9, 21), backends=BACKENDS[:2], kernels=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_deep_product_is_not_taken_for_a_loss(dtype, caplog):
+    x = np.ones((256, 2048), dtype)
+    with caplog.at_level("INFO", "onepass"):
+        assert (onepass.jit(lambda x: x @ x.T + 1)(x) == 2049).all()
+    assert caplog.records and "expected to run it faster" not in caplog.text
