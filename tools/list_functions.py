@@ -28,12 +28,12 @@ SUBJECTS = {
     "filters": "Filters",
     "scatters": "Scatters",
     "histograms": "Histograms",
-    "borrowed": "NumPy's own Python code, over the rest",
+    "numpy_code": "NumPy's own Python code, over the rest",
 }
 COMMON = """argsort argpartition corrcoef cov delete fft.fft frexp insert isin ldexp linalg.solve logspace median modf
     nanmedian partition percentile quantile sort unique unwrap"""
 NEWER_THAN_NUMPY_2_0 = {
-    "borrowed": ["unstack"],
+    "numpy_code": ["unstack"],
     "products": ["matvec", "vecmat"],
     "scans": ["cumulative_prod", "cumulative_sum"],
 }

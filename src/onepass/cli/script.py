@@ -16,8 +16,8 @@ from onepass.frontend.events import Function
 from onepass.frontend.ledger import size_class
 from onepass.frontend.tracer import definition, name_of
 from onepass.report.explain import Report, explain, report_on
+from onepass.report.findings import Findings, contents
 from onepass.report.page import page
-from onepass.report.report import Findings, contents
 from onepass.report.text import report_text
 
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,9 @@ import numpy as np
 from onepass.frontend import purity
 from onepass.frontend.arrays import dispatch, selection
 from onepass.frontend.arrays.array import Lazy, decide, reveal, type_of
-from onepass.frontend.arrays.dispatch import RULES, perform
-from onepass.frontend.rules import (
+from onepass.frontend.arrays.dispatch import RULES, Rule, perform
+from onepass.frontend.rules import (  # noqa: F401  Importing one registers its rules.
     arranging,
-    borrowed,
     convolutions,
     creation,
     einsum,
@@ -24,6 +24,7 @@ from onepass.frontend.rules import (
     grids,
     histograms,
     lookup,
+    numpy_code,
     products,
     reductions,
     scans,
@@ -34,22 +35,6 @@ from onepass.frontend.rules import (
 )
 from onepass.frontend.tracing.trace import abandon, active
 from onepass.frontend.tracing.windows import c_order
-
-RULE_MODULES = (
-    arranging,
-    borrowed,
-    convolutions,
-    creation,
-    einsum,
-    filtered,
-    grids,
-    histograms,
-    lookup,
-    products,
-    shaping,
-    statistics,
-)
-"""They register their rules on import, as do those that are used below."""
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
@@ -91,17 +76,17 @@ CONVERSIONS: dict[str, Callable[..., Any]] = {
     "__repr__": repr,
     "__contains__": operator.contains,
 }
-_UFUNC_METHODS = {
-    "reduce": reductions.rule_for,
-    "outer": elementwise.outer_rule_for,
-    "accumulate": scans.rule_for,
-    "at": scatters.at_rule_for,
-    "reduceat": segments.reduceat_rule_for,
+_UFUNC_METHODS: dict[str, Rule] = {
+    "reduce": reductions.reduce,
+    "outer": elementwise.outer,
+    "accumulate": scans.accumulate,
+    "at": scatters.at,
+    "reduceat": segments.reduceat,
 }
 _METHODS = """all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy cumprod cumsum
     diagonal dot fill flatten max mean min nonzero partition prod put ravel repeat reshape round searchsorted sort
     squeeze std sum swapaxes take trace transpose var view"""
-_READERS = "item tolist tobytes is_integer"
+READERS = ("item", "tolist", "tobytes", "is_integer")
 _ATTRIBUTES: dict[str, Any] = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
 
@@ -121,8 +106,13 @@ class Flags:
 def _array_ufunc(self: Lazy, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if method == "__call__":
         return perform(ufunc.__name__, elementwise.rule_for(ufunc, ufunc), ufunc, inputs, kwargs)
-    implementation = _UFUNC_METHODS[method](ufunc) if method in _UFUNC_METHODS else None
-    return perform(f"{ufunc.__name__}.{method}", implementation, getattr(ufunc, method), inputs, kwargs)
+    return perform(f"{ufunc.__name__}.{method}", _method_rule(ufunc, method), getattr(ufunc, method), inputs, kwargs)
+
+
+@lru_cache(maxsize=512)
+def _method_rule(ufunc: np.ufunc, method: str) -> Rule | None:
+    """The same object each time, since `dispatch` remembers which arguments a rule accepts."""
+    return partial(_UFUNC_METHODS[method], ufunc) if method in _UFUNC_METHODS else None
 
 
 def _array_function(self: Lazy, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -243,7 +233,7 @@ def _members() -> Iterator[tuple[str, Any]]:
         yield f"__r{name}__", _operator(ufunc, getattr(operator, f"__{name}__"), reflected=True)
         yield f"__i{name}__", _in_place(ufunc, getattr(operator, f"__i{name}__"))
     yield from ((name, _method(name)) for name in _METHODS.split())
-    yield from ((name, _reader(name)) for name in _READERS.split())
+    yield from ((name, _reader(name)) for name in READERS)
     yield from ((name, _attribute(name, function)) for name, function in _ATTRIBUTES.items())
     yield from ((name, _conversion(convert)) for name, convert in CONVERSIONS.items())
 

@@ -92,6 +92,16 @@ def reshape(x: Node, shape: Shape) -> Node:
     return view(x, shape, unflatten(flatten(every_position(shape), row_major_strides(shape)), x.shape))
 
 
+def ravel(x: Node) -> Node:
+    return reshape(x, (x.size,))
+
+
+def coordinate(shape: Shape, dimension: int) -> Node:
+    """The index along one dimension, ready to broadcast to the shape."""
+    along = tuple([extent if other == dimension else 1 for other, extent in enumerate(shape)])
+    return reshape(iota(shape[dimension]), along)
+
+
 def select(x: Node, region: Sequence[range]) -> Node:
     """A slice of each dimension."""
     shape = tuple(len(span) for span in region)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from onepass.frontend.tracing.recording import Stored
-from onepass.report.report import ArrayReport
+from onepass.report.findings import ArrayReport
 
 
 @dataclass(slots=True)

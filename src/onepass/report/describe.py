@@ -15,7 +15,7 @@ from onepass.lower.text import routine_text
 from onepass.passes.share import share
 from onepass.progress import progress
 from onepass.report.dataflow import Dataflow
-from onepass.report.report import Findings, KernelReport, Step, bandwidth_share
+from onepass.report.findings import Findings, KernelReport, Step, bandwidth_share
 from onepass.runtime.device import Target
 from onepass.runtime.program import plan_for
 

@@ -15,8 +15,8 @@ from onepass.frontend.tracer import definition, name_of
 from onepass.frontend.tracing.recording import Measure
 from onepass.progress import progress
 from onepass.report.describe import describe
+from onepass.report.findings import Findings, contents
 from onepass.report.profile import bandwidth, measurer
-from onepass.report.report import Findings, contents
 from onepass.report.text import report_text
 from onepass.runtime.device import Device
 from onepass.runtime.targets import target_for

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onepass.fusion.plan import Refusal
 from onepass.ir.graph import SourceLine
-from onepass.report.report import Entry, Findings, KernelReport, bandwidth_share
+from onepass.report.findings import Entry, Findings, KernelReport, bandwidth_share
 from onepass.report.wording import counted, duration, listed, size
 
 

@@ -58,6 +58,11 @@ def traced(value: Any) -> Lazy:
     return value
 
 
+def output(out: Any) -> Lazy:
+    """The array that `out=` names. Ufuncs pass it in a tuple."""
+    return traced(out[0] if type(out) is tuple else out)
+
+
 def node_of(x: Operand, dtype: DType) -> Node:
     return values.real_only(value_of(x, dtype))
 

@@ -59,8 +59,7 @@ class Compressed:
         self._dtype, self._row = full.dtype, full.shape[1:]
         value = values.packed(read_value(full))
         wide = build.broadcast(by_row(read(mask), len(value.shape)), value.shape)
-        vectors = [build.reshape(node, (value.size,)) for node in (value, wide)]
-        self.memory: Memory = active.get().allocate(build.compress(*vectors), (0,))
+        self.memory: Memory = active.get().allocate(build.compress(build.ravel(value), build.ravel(wide)), (0,))
 
     def array(self) -> Ref:
         """Once the memory is stored."""

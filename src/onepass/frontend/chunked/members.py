@@ -18,12 +18,11 @@ from onepass.frontend.chunked import tasks
 from onepass.frontend.chunked.chunking import Misfit
 from onepass.frontend.chunked.handle import Function, Handle
 from onepass.frontend.chunked.trace import assign
-from onepass.frontend.lazy.members import traced_attribute
+from onepass.frontend.lazy.members import call_method, traced_attribute
 
 # Dask only renames blocks for these, where a sweep would copy them.
 _JOINS = frozenset([np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.block, np.append])
-_READERS = frozenset([*protocol.CONVERSIONS, "__array__", "__getattr__", "__iter__", "flags"])
-_READERS |= {"item", "tolist", "tobytes", "is_integer"}
+_READERS = frozenset([*protocol.CONVERSIONS, *protocol.READERS, "__array__", "__getattr__", "__iter__", "flags"])
 # Dask has none, so `x += y` makes a new array.
 _UPDATES = frozenset(name for name in vars(Lazy) if name.startswith("__i") and f"__r{name[3:]}" in vars(Lazy))
 _INHERITED = frozenset(["__dict__", "__hash__", "__new__", "__dask_optimize__", "__dask_scheduler__"])
@@ -64,13 +63,9 @@ def _write_whole(function: Function, target: Any, /, *args: Any, **kwargs: Any) 
     assign(target, da.from_delayed(written, target.shape, meta=target._meta).rechunk(target.chunks))
 
 
-def _invoke(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(x, name)(*args, **kwargs)
-
-
 def _method(name: str, is_traced: bool) -> Function:
     is_operator = name.startswith("__")
-    plain = partial(_invoke, name)
+    plain = partial(call_method, name)
     traced = plain if is_traced else None
 
     def method(self: Handle, /, *args: Any, **kwargs: Any) -> Any:

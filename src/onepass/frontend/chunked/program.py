@@ -140,12 +140,12 @@ def _results(output: Output, operands: Sequence[Node]) -> list[Node]:
         case Scatter(combiner, dimension):
             fields = len(combiner.identity)
             if len(operands) - fields == len(output.bins):
-                operands = [build.reshape(x, (x.size,)) for x in operands]
+                operands = [build.ravel(x) for x in operands]
             bins = [build.broadcast(identity, output.bins) for identity in combiner.identity]
             indices, values = operands[fields:], operands[:fields]
             return [build.scatter(combiner, bins, indices, values, dimension, field) for field in range(fields)]
         case Filter():
-            return [build.compress(*(build.reshape(x, (x.size,)) for x in operands))]
+            return [build.compress(*map(build.ravel, operands))]
     return list(operands)
 
 

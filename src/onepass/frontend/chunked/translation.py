@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from onepass.frontend.arrays.selection import by_row
 from onepass.frontend.chunked import chunking, layers, rewrites, tasks
 from onepass.frontend.chunked.chunking import Cuts
 from onepass.frontend.chunked.keeping import worth_keeping
@@ -197,5 +198,5 @@ class Translation:
 
 def filter_goal(values: Values, rows: Node, mask: Node) -> Goal:
     """rows[mask]. Raises `Misfit`."""
-    wide = build.broadcast(build.reshape(mask, (*mask.shape, *[1] * (len(rows.shape) - 1))), rows.shape)
+    wide = build.broadcast(by_row(mask, len(rows.shape)), rows.shape)
     return Goal(Filter(), tuple(map(values.admit, (rows, wide))))

@@ -12,7 +12,7 @@ from onepass.frontend.arrays.array import Lazy, fresh, read
 from onepass.frontend.errors import TraceError
 from onepass.frontend.gradients.arrays import array_of, marked, unaliased
 from onepass.frontend.tracing import pending
-from onepass.frontend.tracing.history import Event, History, Stored, Variables
+from onepass.frontend.tracing.history import Evaluated, Event, History, Variables
 from onepass.frontend.tracing.trace import active
 from onepass.frontend.tracing.windows import Order
 from onepass.ir import build
@@ -102,7 +102,7 @@ class _Sweep:
             self._cotangents[source] = array_of(_gathered(total(terms)))
 
     def undo(self, event: Event) -> None:
-        if isinstance(event, Stored):
+        if isinstance(event, Evaluated):
             if arrays := [array for array in event.values if array in self._cotangents]:
                 if len(ancestry(map(read, self._cotangents.values()))) > _LONGEST_BACKLOG:
                     self._evaluate()

@@ -82,7 +82,7 @@ def _reader(read: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: read(current(self), *args, **kwargs)
 
 
-def _call_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(x, name)(*args, **kwargs)
 
 
@@ -128,12 +128,12 @@ def _members() -> Iterator[tuple[str, Any]]:
     """A later member replaces an earlier one of its name."""
     for name, member in vars(np.ndarray).items():
         if not name.startswith("_") and name not in _WITHHELD:
-            yield name, _method(partial(_call_method, name)) if callable(member) else _attribute(name)
+            yield name, _method(partial(call_method, name)) if callable(member) else _attribute(name)
     yield from ((name, _operator(name)) for name in _OPERATORS)
     yield "__getitem__", _method(operator.getitem)
     yield "__setitem__", _method(operator.setitem)
     yield from ((name, property(operator.attrgetter(f"traced.{name}"))) for name in _METADATA.split())
-    yield from ((name, _reader(partial(_call_method, name))) for name in _READERS.split())
+    yield from ((name, _reader(partial(call_method, name))) for name in _READERS.split())
     yield from ((name, _reader(convert)) for name, convert in protocol.CONVERSIONS.items())
     yield "strides", property(operator.attrgetter("traced.window.strides"))
     yield "flat", property(lambda self: view(self).flat)

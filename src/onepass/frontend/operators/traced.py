@@ -216,7 +216,7 @@ def _last(states: Node) -> Node:
         return [apply("where", apply("greater", right[1], left[1]), b, a) for a, b in zip(left, right, strict=True)]
 
     combiner = combiners.combiner("last", [build.literal(0, states.dtype), build.literal(-1, INT64)], later)
-    steps = build.reshape(build.iota(states.shape[0]), (states.shape[0], *[1] * (len(states.shape) - 1)))
+    steps = build.coordinate(states.shape, 0)
     return build.reduce(combiner, [states, build.broadcast(steps, states.shape)], [0])
 
 

@@ -18,6 +18,7 @@ from onepass.frontend.arrays.operands import (
     common_dtype,
     node_of,
     operand,
+    output,
     traced,
     value_of,
 )
@@ -51,7 +52,7 @@ def call_ufunc(
         raise Declined(f"{ufunc.__name__} is not compiled")
     if spelling is not ufunc and type(inputs[0]) is complex and type_of(inputs[1]) is np.float64:
         raise Declined("np.float64 is a float, so Python's complex gives the answer")
-    target = None if out is None else traced(out[0] if type(out) is tuple else out)
+    target = None if out is None else output(out)
     operands = [operand(x) for x in inputs]
     kinds: Any = tuple([x.dtype if isinstance(x, Lazy | np.generic) else type(x) for x in operands])
     wanted = None if dtype is None else np.dtype(dtype)
@@ -89,11 +90,6 @@ def ufunc_of(ufunc: np.ufunc, *inputs: Any) -> Lazy:
 @lru_cache(maxsize=512)
 def rule_for(ufunc: np.ufunc, spelling: Callable[..., Any]) -> Rule:
     return RULES.get(ufunc) or partial(call_ufunc, ufunc, spelling)
-
-
-@lru_cache(maxsize=512)
-def outer_rule_for(ufunc: np.ufunc) -> Rule:
-    return partial(outer, ufunc)
 
 
 def store(target: Lazy, value: Value, where: Any = True) -> Lazy:

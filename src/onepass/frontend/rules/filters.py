@@ -46,7 +46,7 @@ def assign(x: Lazy, mask: Lazy, value: Any) -> None:
     test, row = read(mask), x.shape[mask.ndim :]
     if type(value) is Lazy and value.selection:
         full, own = value.selection
-        if not is_same_mask(read(own), _vector(test)) or full.ndim != 1 + len(row):
+        if not is_same_mask(read(own), build.ravel(test)) or full.ndim != 1 + len(row):
             raise Declined("the values are filtered by another mask")
         part = values.reshape(_rows(assigned(full, x.dtype), row), (*mask.shape, *full.shape[1:]))
     else:
@@ -74,13 +74,13 @@ def compress_method(x: Lazy, condition: Any, axis: Any = None) -> Lazy:
 
 @rule(np.extract, keeps_subclass=True)
 def extract(condition: Any, arr: Any) -> Lazy:
-    test = _vector(node_of(as_array(condition), BOOL))
+    test = build.ravel(node_of(as_array(condition), BOOL))
     return compress(fresh(test, (0,)), arr)
 
 
 @rule(np.flatnonzero, keeps_subclass=True)
 def flatnonzero(a: Any) -> Lazy:
-    test = _vector(node_of(traced(a), BOOL))
+    test = build.ravel(node_of(traced(a), BOOL))
     return _select(build.iota(test.size), test)
 
 
@@ -122,11 +122,7 @@ def _masked(array: Any, key: Any) -> tuple[Lazy, Lazy] | None:
 def _select(value: Value, mask: Node) -> Lazy:
     count_scalar_loop(mask.size, _NUMPY_INSTRUCTIONS)
     shape = (mask.size, *value.shape[len(mask.shape) :])
-    return selected(fresh(values.reshape(value, shape), c_order(len(shape))), fresh(_vector(mask), (0,)))
-
-
-def _vector(node: Node) -> Node:
-    return build.reshape(node, (node.size,))
+    return selected(fresh(values.reshape(value, shape), c_order(len(shape))), fresh(build.ravel(mask), (0,)))
 
 
 def _rows(value: Value, row: Shape) -> Value:
@@ -140,7 +136,7 @@ def _rows(value: Value, row: Shape) -> Value:
 def _dealt(rows: Value, mask: Node) -> Value:
     """The rows in order, each at the next place where the mask is true."""
     count_scalar_loop(mask.size, _NUMPY_INSTRUCTIONS)
-    add, ones = combiners.of_ufunc("add", INT64), build.cast(_vector(mask), INT64)
+    add, ones = combiners.of_ufunc("add", INT64), build.cast(build.ravel(mask), INT64)
     check_none(apply("not_equal", build.reduce(add, [ones], [0]), build.const(np.int64(rows.shape[0]))))
     rank = build.reshape(apply("subtract", build.scan(add, [ones], 0), ones), mask.shape)
     return values.each(lambda node: build.gather(node, rank), rows)
@@ -149,4 +145,4 @@ def _dealt(rows: Value, mask: Node) -> Value:
 def _coordinates(shape: Shape) -> list[Node]:
     if not shape:
         raise Declined("the operand has no dimensions")
-    return [build.broadcast(by_row(build.iota(extent), len(shape) - d), shape) for d, extent in enumerate(shape)]
+    return [build.broadcast(build.coordinate(shape, dimension), shape) for dimension in range(len(shape))]

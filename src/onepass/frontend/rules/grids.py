@@ -18,12 +18,10 @@ from onepass.ir import build
 from onepass.ir.nodes import Node, Shape
 
 
-def coordinate(shape: Shape, dimension: int) -> Node:
-    """The index along one dimension, ready to broadcast."""
+def _coordinate(shape: Shape, dimension: int) -> Node:
     if min(shape) < 1:
         raise Declined("the array is empty")
-    along = tuple([extent if other == dimension else 1 for other, extent in enumerate(shape)])
-    return build.reshape(build.iota(shape[dimension]), along)
+    return build.coordinate(shape, dimension)
 
 
 @rule(np.indices)
@@ -31,7 +29,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     shape, wanted = integers(tuple(dimensions)), np.dtype(dtype)
     if not shape or wanted.kind not in "iuf" or max(shape) > 2 ** (6 * wanted.itemsize):
         raise Declined("the dtype may not hold every index")
-    axes = [values.cast(coordinate(shape, dimension), wanted) for dimension in range(len(shape))]
+    axes = [values.cast(_coordinate(shape, dimension), wanted) for dimension in range(len(shape))]
     if sparse:
         return tuple([fresh(axis, c_order(len(shape))) for axis in axes])
     return fresh(joined([values.broadcast(axis, (1, *shape)) for axis in axes], 0, wanted), c_order(len(shape) + 1))
@@ -40,7 +38,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 def _band(test: str, rows: Any, columns: Any, k: Any, dtype: Any, order: Any = "C") -> Lazy:
     shape = integer(rows), integer(rows if columns is None else columns)
     shift = build.const(np.int64(max(-shape[0], min(integer(k), shape[1]))))
-    mask = apply(test, coordinate(shape, 1), apply("add", coordinate(shape, 0), shift))
+    mask = apply(test, _coordinate(shape, 1), apply("add", _coordinate(shape, 0), shift))
     return fresh(values.cast(mask, np.dtype(dtype)), layouts.named(order, 2))
 
 

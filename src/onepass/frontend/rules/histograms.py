@@ -258,10 +258,10 @@ def _length(index: Lazy, kept: Lazy | None, least: int) -> int:
 
 def _totals(place: Any, shape: Shape, weights: Node | None) -> Node:
     """The places count through the bins in row-major order."""
-    terms = build.literal(1, INT64) if weights is None else build.reshape(weights, (weights.size,))
+    terms = build.literal(1, INT64) if weights is None else build.ravel(weights)
     bins = build.broadcast(build.literal(0, terms.dtype), (math.prod(shape),))
     add = combiners.of_ufunc("add", terms.dtype, keeps_negative_zero=True)
-    return build.reshape(build.scatter(add, [bins], [build.reshape(place.node, (place.node.size,))], [terms]), shape)
+    return build.reshape(build.scatter(add, [bins], [build.ravel(place.node)], [terms]), shape)
 
 
 def _only(kept: Lazy | None, value: Any, otherwise: Any) -> Any:

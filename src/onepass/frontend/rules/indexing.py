@@ -62,10 +62,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any) -> Lazy:
     x, index = traced(arr), traced(indices)
     if axis is None or index.ndim != x.ndim or index.dtype.kind not in "iu" or not x.size:
         raise Declined("these indices are not compiled")
-    key = []
-    for dimension, extent in enumerate(x.shape):
-        shape = tuple([extent if other == dimension else 1 for other in range(x.ndim)])
-        key.append(fresh(build.reshape(build.iota(extent), shape), c_order(x.ndim)))
+    key = [fresh(build.coordinate(x.shape, dimension), c_order(x.ndim)) for dimension in range(x.ndim)]
     key[normalize_axis_index(integer(axis), x.ndim)] = index
     return _gather(x, key)
 

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.arrays.dispatch import rule
-from onepass.frontend.arrays.operands import as_array, traced
+from onepass.frontend.arrays.operands import as_array, output, traced
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.elementwise import store
 from onepass.frontend.rules.labelled import Form, form_of, operands, product, require_any_order, stacked
@@ -31,7 +31,7 @@ def _stacks(
     value = product(arrays, terms, [*stacked(max(counts)), *"".join(cores).replace("k", "")], form.dtype)
     if out is None:
         return form.holding(value)
-    target = traced(out[0] if type(out) is tuple else out)
+    target = output(out)
     if target.shape != value.shape or not np.can_cast(form.dtype, target.dtype, "same_kind"):
         raise Declined("out= does not suit the result")
     return store(target, value)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onepass.frontend.arrays import layouts
 from onepass.frontend.arrays.array import Lazy, computed, read, read_value
 from onepass.frontend.arrays.dispatch import Rule, rule
-from onepass.frontend.arrays.operands import as_array, assigned, traced
+from onepass.frontend.arrays.operands import as_array, assigned, output
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.elementwise import call_ufunc, store, ufunc_of
 from onepass.frontend.rules.terms import BOOL, DOUBLE, HALF, INT32, INT64, SINGLE, apply, choose, widened
@@ -32,6 +32,12 @@ COMBINERS = {
 }
 
 
+def combiner_name(ufunc: np.ufunc) -> str:
+    if ufunc.__name__ not in COMBINERS or getattr(np, ufunc.__name__) is not ufunc:
+        raise Declined(f"{ufunc.__name__} is not compiled as a reduction, scan or scatter")
+    return COMBINERS[ufunc.__name__]
+
+
 def reduce(
     ufunc: np.ufunc,
     array: Any,
@@ -42,9 +48,9 @@ def reduce(
     initial: Any = _ABSENT,
     where: Any = True,
 ) -> Lazy:
-    name = COMBINERS.get(ufunc.__name__)
-    if name is None or getattr(np, ufunc.__name__) is not ufunc or initial is None:
-        raise Declined(f"this reduction by {ufunc.__name__} is not compiled")
+    name = combiner_name(ufunc)
+    if initial is None:
+        raise Declined("initial=None is not compiled")
     x = as_array(array)
     value, axes, windows = read_value(x), _axes(x, axis), [x.window]
     result = compiled(accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype)))
@@ -73,11 +79,6 @@ def reduce(
     value = values.reshape(values.cast(value, result), _reduced_shape(x.shape, axes, keep))
     order = c_order(len(value.shape)) if len(value.shape) < 2 else layouts.ask(_sum, windows, axes, keep)
     return deliver(value, order, out)
-
-
-@lru_cache(maxsize=512)
-def rule_for(ufunc: np.ufunc) -> Rule:
-    return partial(reduce, ufunc)
 
 
 def _arithmetic(ufunc: np.ufunc) -> Rule:
@@ -243,7 +244,7 @@ def _sum(operands: list[NDArray[Any]], axes: tuple[int, ...], keepdims: bool) ->
 def deliver(value: Value, order: Order, out: Any) -> Lazy:
     if out is None:
         return computed(value, order)
-    target = traced(out[0] if type(out) is tuple else out)
+    target = output(out)
     if (target.dtype, target.shape) != (value.dtype, value.shape):
         raise Declined("out= has another dtype or shape than the result")
     return store(target, value)

@@ -1,7 +1,6 @@
 """Running totals along one axis."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from onepass.frontend.arrays.array import Lazy, read_value
 from onepass.frontend.arrays.dispatch import Rule, rule
 from onepass.frontend.arrays.operands import as_array, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.rules.reductions import COMBINERS, accumulator, deliver
+from onepass.frontend.rules.reductions import accumulator, combiner_name, deliver
 from onepass.frontend.rules.shaping import flatten
 from onepass.frontend.rules.statistics import total_skipping_nan
 from onepass.frontend.rules.terms import count_scalar_loop
@@ -29,7 +28,7 @@ _NUMPY_INSTRUCTIONS = 16  # For each element, which waits for the one before.
 
 def combiner_for(ufunc: np.ufunc, dtype: DType) -> Combiner:
     """For a scan or a scatter, where NumPy starts from the first term and rounds every step to the dtype."""
-    name = _combiner_name(ufunc)
+    name = combiner_name(ufunc)
     kinds = OPERATORS[name].kinds + "c" * (name == "add") if name == ufunc.__name__ else "b"
     if is_storage_only(compiled(dtype)) or dtype.kind not in kinds:
         raise Declined(f"this use of {ufunc.__name__} on {dtype} is not compiled")
@@ -40,18 +39,13 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     x = as_array(array)
     if not x.shape or axis is None or type(axis) is tuple:
         raise Declined("a scan needs one axis")
-    _combiner_name(ufunc)
+    combiner_name(ufunc)
     dimension = normalize_axis_index(integer(axis), x.ndim)
     result = accumulator(ufunc, compiled(x.dtype), None if dtype is None else np.dtype(dtype))
     combiner = combiner_for(ufunc, result)
     value = values.each(lambda node: build.scan(combiner, [node], dimension), values.cast(read_value(x), result))
     count_scalar_loop(x.size, _NUMPY_INSTRUCTIONS)
     return deliver(value, layouts.ask(_accumulate, [x.window], dimension), out)
-
-
-@lru_cache(maxsize=512)
-def rule_for(ufunc: np.ufunc) -> Rule:
-    return partial(accumulate, ufunc)
 
 
 def _running(ufunc: np.ufunc) -> Rule:
@@ -80,12 +74,6 @@ def _cumulative(ufunc: np.ufunc) -> Rule:
         return np.concatenate([np.full_like(first, ufunc.identity), totals], along)
 
     return cumulative
-
-
-def _combiner_name(ufunc: np.ufunc) -> str:
-    if ufunc.__name__ not in COMBINERS or getattr(np, ufunc.__name__) is not ufunc:
-        raise Declined(f"{ufunc.__name__} is not known to be associative")
-    return COMBINERS[ufunc.__name__]
 
 
 def _accumulate(operands: list[NDArray[Any]], dimension: int) -> Any:

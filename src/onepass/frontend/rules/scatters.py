@@ -5,14 +5,14 @@ A rule that takes `kept` leaves out the places at which that mask is false. That
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from onepass.frontend.arrays.array import Lazy, ensure_writeable, read, read_value, write
-from onepass.frontend.arrays.dispatch import Rule, rule
+from onepass.frontend.arrays.dispatch import rule
 from onepass.frontend.arrays.operands import as_array, assigned, node_of, operand, traced, value_of
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.indexing import in_range, items_of, spelled_out
@@ -62,11 +62,6 @@ def _at_takes_scalars_as_weak() -> bool:
     return False
 
 
-@lru_cache(maxsize=512)
-def at_rule_for(ufunc: np.ufunc) -> Rule:
-    return partial(at, ufunc)
-
-
 @rule(np.put, np.ndarray.put)
 def put(a: Any, indices: Any, v: Any, /) -> None:
     x, index, source = traced(a), as_array(indices), as_array(v)
@@ -106,7 +101,7 @@ def positions(indices: Sequence[Node], extents: Shape, kept: Node | None = None)
     places = [in_range(index, extent) for index, extent in zip(indices, extents, strict=False)]
     if kept is not None:
         places[0] = apply("where", kept, places[0], build.literal(-1, INT64))
-    return [build.reshape(build.broadcast(place, block), (math.prod(block),)) for place in places], block
+    return [build.ravel(build.broadcast(place, block)) for place in places], block
 
 
 def scattered(

@@ -4,7 +4,6 @@ A long segment has two levels, so that it is shared among workers and its sum st
 are combined directly, as a short segment is, and the rest through a total for each block.
 """
 
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from numpy.typing import NDArray
 
 from onepass.frontend.arrays import layouts
 from onepass.frontend.arrays.array import Lazy, fresh
-from onepass.frontend.arrays.dispatch import Rule
 from onepass.frontend.arrays.operands import as_array, node_of, traced
+from onepass.frontend.arrays.selection import by_row
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.lookup import entry, integer_term, search
 from onepass.frontend.rules.reductions import accumulator
@@ -48,16 +47,11 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
 
     totals = build.gather(terms, starts.node)  # What NumPy gives for an empty segment.
     if terms.shape[0] > 1:
-        is_empty = build.reshape((starts == stops).node, (rows, *[1] * (x.ndim - 1)))
+        is_empty = by_row((starts == stops).node, x.ndim)
         totals = apply("where", is_empty, totals, _totals(combiner, terms, starts, stops))
     totals = build.select(totals, [range(rows - count, rows), *map(range, terms.shape[1:])])
     value = build.transpose(build.cast(totals, result), np.argsort(order).tolist())
     return fresh(value, layouts.ask(_reduceat, [x.window], dimension, min(count, 2)))
-
-
-@lru_cache(maxsize=512)
-def reduceat_rule_for(ufunc: np.ufunc) -> Rule:
-    return partial(reduceat, ufunc)
 
 
 def _totals(combiner: Combiner, terms: Node, starts: Any, stops: Any) -> Node:

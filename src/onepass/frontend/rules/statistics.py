@@ -10,7 +10,7 @@ from onepass.frontend.arrays.array import Lazy, read
 from onepass.frontend.arrays.dispatch import RULES, Rule, rule
 from onepass.frontend.arrays.operands import as_array, traced
 from onepass.frontend.errors import Declined
-from onepass.frontend.rules.borrowed import own_code
+from onepass.frontend.rules.numpy_code import own_code
 from onepass.frontend.rules.reductions import divided, reduce, squared_modulus
 from onepass.frontend.rules.terms import DOUBLE, SINGLE, check_none
 from onepass.frontend.tracing.values import part_dtype

@@ -23,7 +23,7 @@ _LONGEST_RECOMPUTATION = 48  # Nodes, each of which needs the one before.
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class Evaluated:
     """One evaluation: the value that each of its Input nodes holds."""
 
     values: Mapping[Node, Node]
@@ -48,7 +48,7 @@ class Called:
         return [self.output]
 
 
-Event: TypeAlias = Stored | Called
+Event: TypeAlias = Evaluated | Called
 
 
 class Variables:
@@ -70,7 +70,7 @@ class Variables:
     def reach(self, node: Node) -> bool:
         """Whether a derivative can pass from them to this node."""
         for event in self.history.events[self._seen :]:
-            if isinstance(event, Stored):
+            if isinstance(event, Evaluated):
                 self._varies |= {array: self._reach(value) for array, value in event.values.items()}
             else:
                 self._varies[event.output] = is_inexact(event.output.dtype) and any(map(self._reach, event.operands))
@@ -104,7 +104,7 @@ class History:
 
     def stored(self, arrays: Iterable[tuple[Node | None, Node]]) -> None:
         values = {array: value for array, value in arrays if array}
-        self.events.append(Stored(values))
+        self.events.append(Evaluated(values))
         self.arrays |= {value: array for array, value in values.items() if value.inputs}
 
     @contextmanager

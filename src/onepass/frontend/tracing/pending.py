@@ -59,5 +59,4 @@ def substitute(roots: Iterable[Node], new: dict[Node, Node]) -> None:
     """Extend a replacement of some nodes to all that depend on them, as far as the roots."""
     for node in ancestry(roots, new.__contains__):
         if node not in new:
-            inputs = tuple([new[operand] for operand in node.inputs])
-            new[node] = node if inputs == node.inputs else Node(node.kind, inputs, node.dtype, node.shape)
+            new[node] = node.with_inputs([new[operand] for operand in node.inputs])

@@ -7,9 +7,9 @@ from pathlib import Path
 import jinja2
 
 from onepass.report import wording
+from onepass.report.findings import Findings, bandwidth_share
 from onepass.report.page.diagram import diagram
 from onepass.report.page.listing import listings
-from onepass.report.report import Findings, bandwidth_share
 
 
 def page(reports: Sequence[Findings], title: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onepass.report.report import ArrayReport, Entry, Findings
+from onepass.report.findings import ArrayReport, Entry, Findings
 
 STEP_WIDTH, STEP_HEIGHT = 300, 54
 ARRAY_WIDTH, ARRAY_HEIGHT, ARRAY_GAP = 217, 40, 8

@@ -15,7 +15,7 @@ from pygments.lexers.python import PythonLexer
 
 from onepass.frontend import LibraryCall
 from onepass.ir.graph import SourceLine
-from onepass.report.report import Entry, Findings
+from onepass.report.findings import Entry, Findings
 
 LONG_FUNCTION, NEARBY = 40, 3
 STRICT_ADVICE = "Give it more work in each call, or compile it all the same with jit(strict=True)."

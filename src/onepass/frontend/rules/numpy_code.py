@@ -28,12 +28,12 @@ _COMPUTATIONS = """append dstack diff trapezoid outer kron tril triu select poly
 
 
 def own_code(function: Any, is_view: bool = False) -> Rule:
-    def borrowed(*args: Any, **kwargs: Any) -> Any:
+    def implementation(*args: Any, **kwargs: Any) -> Any:
         if not is_view:
             _vet([*args, *kwargs.values()])
         return _with_stand_ins(getattr(function, "__wrapped__", function))(*args, **kwargs)
 
-    return borrowed
+    return implementation
 
 
 def _vet(argument: Any) -> None:
