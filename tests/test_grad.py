@@ -161,7 +161,7 @@ def reads(x):
         (reads, TraceError, rf"test_grad.py:{reads.__code__.co_firstlineno + 1}: Python reads"),
         (lambda x: x[0, 0].item() * x.sum(), TraceError, "Python reads"),
         (lambda x: np.linalg.det(x.T @ x), TraceError, "det is a library call"),
-        (lambda x: abs((x * 1j) @ W).sum(), TraceError, "matmul is a library call"),
+        (lambda x: abs(np.convolve(x[0] * 1j, W[0])).sum(), TraceError, "convolve is a library call"),
         (lambda x: np.random.default_rng(0).normal(x).sum(), TraceError, "normal is a library call"),
         (lambda x: np.random.default_rng(0).normal(x[0, 0]) * x.sum(), TraceError, "normal draws"),
         (lambda x: x.astype("g").sum().astype(float), TraceError, "derivative would be lost"),

@@ -41,6 +41,7 @@ def convolve(mode, length, width, part):
 
 CASES = {
     "broadcast stacks": (np.matmul, torch.matmul, [(2, 1, 3, 4), (5, 4, 2)]),
+    "complex": (*[lambda x, y, w: abs((x + 1j * y) @ (w * (2 - 1j)))] * 2, [(3, 4), (3, 4), (4, 2)]),
     "vector": (np.matmul, torch.matmul, [(4,), (2, 4, 3)]),
     "itself": (lambda x: x @ x.T, lambda x: x @ x.T, [(3, 4)]),
     "three operands": einsum("ij,jk,klm->il", (2, 3), (3, 4), (4, 5, 2)),

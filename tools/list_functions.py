@@ -70,7 +70,8 @@ So does a fused function in a form that its rule leaves out:
 | `pad` | Modes other than constant, edge, wrap, reflect and symmetric; a border wider than the array |
 | `repeat`, `roll`, `gradient` | Counts, shifts or coordinates that are arrays |
 | `diag`, `cross` | A vector to a matrix; 2-vectors |
-| Products and convolutions | Complex convolutions, and complex products with under 32 rows or columns; `axes=`; most casts to `out=` |
+| Products | Complex ones with under 32 rows or columns; `axes=`; most casts to `out=` |
+| `convolve`, `correlate` | Complex numbers |
 | `einsum` | A diagonal that is returned as a view; with `optimize`, a step among narrower integers |
 | `searchsorted`, `interp` | A table with more entries than there are keys; `interp` with over 1,024 knots |
 | `piecewise` | Pieces that are functions: the whole call then runs as plain NumPy |
