@@ -38,7 +38,7 @@ class Timing:
         return f"{1e3 * self.numpy:9.2f} {self.speed_up:5.2f}x{'!' if self.is_slower else ' '}{1e3 * self.first:6.0f}"
 
 
-def seconds(function, args):
+def seconds_on_copies(function, args):
     return measuring.seconds(function, *copy.deepcopy(args))
 
 
@@ -46,14 +46,14 @@ def measure(name, size, budget):
     """The best times of alternating calls. An apparent miss is timed for longer, since noise only adds time."""
     plain, args = cases.PROGRAMS[name], cases.arguments(name, size)
     jitted = onepass.jit(plain)
-    timing = Timing(first=seconds(jitted, args))
+    timing = Timing(first=seconds_on_copies(jitted, args))
     cases.check(name, jitted, args)
     for _ in range(measuring.SETTLING_CALLS):
-        seconds(jitted, args)
+        seconds_on_copies(jitted, args)
     start, calls = time.perf_counter(), 0
     while calls < (MOST_CALLS if timing.is_slower else LEAST_CALLS) or time.perf_counter() - start < budget:
-        timing.numpy = min(timing.numpy, seconds(plain, args))
-        timing.onepass = min(timing.onepass, seconds(jitted, args))
+        timing.numpy = min(timing.numpy, seconds_on_copies(plain, args))
+        timing.onepass = min(timing.onepass, seconds_on_copies(jitted, args))
         calls += 1
     return timing
 

@@ -13,7 +13,7 @@ import engines
 import inputs
 import numpy as np
 import programs
-from measuring import MB, agrees, arrays, environment, python, watch_memory
+from measuring import MB, environment, python, sample, samples_agree, watch_memory
 
 import onepass
 
@@ -140,8 +140,7 @@ def timed(call, prepare=tuple):
         result = call(*args)
         times.append(time.perf_counter() - start)
     megabytes = growth() / MB
-    sample = [part.ravel()[:: part.size // 999 + 1].tolist() for part in arrays(result)]
-    return {"ms": 1e3 * min(times[1:]), "mb": megabytes, "sample": sample}
+    return {"ms": 1e3 * min(times[1:]), "mb": megabytes, "sample": sample(result)}
 
 
 def in_subprocess(function, *args, is_peer=False):
@@ -151,8 +150,7 @@ def in_subprocess(function, *args, is_peer=False):
 
 def compare(title, ours, theirs, need, key="ms"):
     """Print a row. It is a pass if the answers agree, and the other figure is at least `need` times ours."""
-    pairs = zip(ours.get("sample", ()), theirs.get("sample", ()), strict=True)
-    is_right, ratio = all(agrees(np.array(a), np.array(b), 1e-3) for a, b in pairs), theirs[key] / ours[key]
+    is_right, ratio = samples_agree(ours.get("sample", ()), theirs.get("sample", ())), theirs[key] / ours[key]
     verdict = "WRONG" if not is_right else "ok" if ratio >= need else "MISSED"
     print(f"{title:58}{key:>12}{ours[key]:9.1f}{theirs[key]:9.1f}{ratio:7.2f}{need:7.2f}  {verdict}", flush=True)
     return verdict == "ok"
@@ -190,19 +188,27 @@ def check_updates():
         yield compare(f"{change} and gat, against a new Graph and gat", ours, theirs, 1)
 
 
+CHECKS = {
+    "pagerank": check_pagerank,
+    "new_edges": check_new_edges,
+    "training": check_training,
+    "scaling": check_scaling,
+    "updates": check_updates,
+}
+
+
 def main():
-    checks = {name.removeprefix("check_"): check for name, check in globals().items() if name.startswith("check_")}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(checks)}; by default all")
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(CHECKS)}; by default all")
     parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         print(json.dumps(globals()[options.worker[0]](*options.worker[1:])))
         return 0
-    if unknown := set(options.names) - set(checks):
+    if unknown := set(options.names) - set(CHECKS):
         parser.error(f"unknown: {', '.join(unknown)}")
     print(f"{'':58}{'unit':>12}{'onepass':>9}{'other':>9}{'ratio':>7}{'need':>7}")
-    verdicts = [verdict for name in options.names or checks for verdict in checks[name]()]
+    verdicts = [verdict for name in options.names or CHECKS for verdict in CHECKS[name]()]
     return 0 if all(verdicts) else 1
 
 

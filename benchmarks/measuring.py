@@ -101,6 +101,15 @@ def all_agree(got, want, tolerance):
     return len(got) == len(want) and all(agrees(g, w, tolerance) for g, w in zip(got, want, strict=True))
 
 
+def sample(result):
+    """At most a thousand elements of each array, in a form that another process can be sent."""
+    return [part.ravel()[:: part.size // 999 + 1].tolist() for part in arrays(result)]
+
+
+def samples_agree(got, want):
+    return all_agree(*([np.array(part) for part in side] for side in (got, want)), 1e-3)
+
+
 def environment(is_peer=False, binds_threads=False):
     """For a new process. A peer keeps its freed memory, and OpenMP must not stack spinning threads on one core."""
     env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}

@@ -22,7 +22,7 @@ from functools import partial
 import inputs
 import numpy as np
 import programs
-from measuring import MB, python, resident, watch_memory
+from measuring import MB, arrays, python, resident, watch_memory
 
 import onepass
 
@@ -48,7 +48,7 @@ def memory_megabytes(function, args):
     """The peak extra memory of a call, and its target."""
     growth = watch_memory()
     result = function(*args)
-    result_bytes = sum(part.nbytes for part in (result if isinstance(result, tuple) else (result,)))
+    result_bytes = sum(part.nbytes for part in arrays(result))
     return growth() / MB, 1.1 * result_bytes / MB + 8
 
 

@@ -127,7 +127,7 @@ def measure(check, is_ours, budget):
     prepare, cases = CHECKS[check]
     for case in cases:
         call = prepare(is_ours, inputs.Draw(0, 1), *case)
-        sample = [part.ravel()[:: part.size // 999 + 1].tolist() for part in measuring.arrays(call())]
+        sample = measuring.sample(call())
         if check == "memory":
             growth = measuring.watch_memory()
             call()
@@ -156,7 +156,7 @@ def report(check, budget):
     print(f"{f'{check}, {unit}':32}{'onepass':>10}{'peer':>10}{'ratio':>8}")
     sides, misses = [in_subprocess(check, is_ours, budget) for is_ours in (True, False)], 0
     for case, (ours, got), (theirs, want) in zip(CHECKS[check][1], *sides, strict=True):
-        is_right = measuring.all_agree(*([np.array(part) for part in side] for side in (got, want)), 1e-3)
+        is_right = measuring.samples_agree(got, want)
         verdict = "WRONG" if not is_right else "MISSED" if is_missed(check, ours, theirs) else ""
         print(
             f"{' '.join(map(str, case)):32}{factor * ours:10.3f}{factor * theirs:10.3f}{theirs / ours:8.2f}  {verdict}"

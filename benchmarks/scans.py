@@ -16,7 +16,7 @@ MOST_GROWTH = 1.5
 MOST_EXTRA_BYTES = 8 << 20
 
 
-def seconds(function, *args):
+def least_seconds(function, *args):
     return min(measuring.times(lambda: function(*args), least=5))
 
 
@@ -66,21 +66,21 @@ def main():
 
     x = rng.standard_normal(10_000_000)
     average = onepass.jit(moving_average, strict=True)
-    ours, theirs = seconds(average, x), seconds(scipy.signal.lfilter, [0.1], [1, -0.9], x)
+    ours, theirs = least_seconds(average, x), least_seconds(scipy.signal.lfilter, [0.1], [1, -0.9], x)
     verdicts.append(2 * ours <= theirs and np.allclose(average(x), scipy.signal.lfilter([0.1], [1, -0.9], x)))
     print(f"moving average: {1e3 * ours:.1f} ms, lfilter {1e3 * theirs:.1f} ms")
 
     x = rng.random(10 * SIZE, dtype=np.float32)
     for name, (program, number) in EXTREMES.items():
         jitted = onepass.jit(program, strict=True)
-        usual, large = (1e9 * seconds(jitted, part, number) / len(part) for part in (x[:SIZE], x))
+        usual, large = (1e9 * least_seconds(jitted, part, number) / len(part) for part in (x[:SIZE], x))
         extra = extra_bytes(jitted, x, number)
         verdicts.append(large <= MOST_GROWTH * usual and extra <= MOST_EXTRA_BYTES)
         print(f"{name}: {usual:.2f} ns an element, {large:.2f} at ten times the size, {extra / 1e6:.1f} MB extra")
 
     for bins in (2, 1000, 100_000, 10_000_000, 100_000_000):
         keys = rng.integers(0, bins, SIZE)
-        ours, theirs = seconds(onepass.jit(count, strict=True), keys, bins), seconds(count, keys, bins)
+        ours, theirs = least_seconds(onepass.jit(count, strict=True), keys, bins), least_seconds(count, keys, bins)
         verdicts.append(ours <= theirs)
         print(f"bincount into {bins:,} bins: {1e3 * ours:.1f} ms, NumPy {1e3 * theirs:.1f} ms")
 

@@ -31,6 +31,8 @@ INTERFACES = [*sweep_cases.TABLES, "dask"]
 BANDWIDTH_SHARE, TWO_THREADS = 0.9, 1.8
 JUDGED_SECONDS = 100e-6
 """Below this, the cost of a call and of waking threads hides what bounds a kernel."""
+BLAS_SPIN_SECONDS = 0.12
+"""How long its threads go on spinning after a product."""
 ARITHMETIC = re.compile(r"/(exp|log|sin|tanh|power|abs|formula|softmax|histogram|floor_divide|layer|bias|matmul\w*)/")
 IRREGULAR = re.compile(r"^(vertex|dask|lazy)/|/(gather|scatter|bincount|any)")
 """These move other bytes than those of their arguments and results, so bandwidth is no target for them."""
@@ -116,11 +118,11 @@ def measure(case, options):
     baseline()
     for _ in range(1 if options.strict else measuring.SETTLING_CALLS):
         ours()
-    uses_blas = re.search("mat|layer", case.name) and case.size > 10_000
-    result = Result(str(case), *measuring.least_times(ours, baseline, options.seconds, 0.12 if uses_blas else 0))
+    pause = BLAS_SPIN_SECONDS if re.search("mat|layer", case.name) and case.size > 10_000 else 0
+    result = Result(str(case), *measuring.least_times(ours, baseline, options.seconds, pause))
     if ARITHMETIC.search(result.case) and result.ours > JUDGED_SECONDS and case.interface == "jit":
         ours, _ = contenders(case, args, strict=True)
-        one, two = (on_threads(count, ours, options.seconds, 0.12 if uses_blas else 0) for count in (1, 2))
+        one, two = (on_threads(count, ours, options.seconds, pause) for count in (1, 2))
         is_arithmetic = (
             one > 4 * machine.memory_seconds(*traffic) and not onepass.explain(ours.func, *args).library_calls
         )

@@ -120,8 +120,8 @@ class _Describer:
         if not (evaluation.timing and self._bandwidth):
             return report
         seconds = evaluation.timing.seconds[kernel]
-        share = bandwidth_share(kernel.bytes_read + kernel.bytes_written, seconds, self._bandwidth)
-        return replace(report, seconds=seconds, bandwidth_share=share)
+        reached = bandwidth_share(kernel.bytes_read + kernel.bytes_written, seconds, self._bandwidth)
+        return replace(report, seconds=seconds, bandwidth_share=reached)
 
 
 def _library_call(kernel: Kernel, plan: Plan, evaluation: Evaluation) -> LibraryCall:

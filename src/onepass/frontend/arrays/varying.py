@@ -8,7 +8,7 @@ import dis
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from onepass.frontend.tracing.trace import abandon, active
 from onepass.ir.nodes import DTYPES, Const, DType, Node
 
 NUMBER_TYPES = frozenset([float, int, np.float64, np.float32])
+BINARY_OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"]
+OTHER_OPERATORS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"]
 _MOST_FORMULAS = 4096
 # With a float array, these treat a Python number just as a NumPy scalar of the array's dtype.
 _TAKE_ANY_SCALAR = frozenset(
@@ -130,18 +132,18 @@ def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: convert(self.pinned(), *pin(args), **kwargs)
 
 
-def _install() -> None:
-    for name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
-        setattr(Varying, f"__{name}__", _operator(getattr(operator, f"__{name}__")))
-        setattr(Varying, f"__r{name}__", _operator(getattr(operator, f"__{name}__"), is_reflected=True))
-    for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
-        setattr(Varying, f"__{name}__", _operator(getattr(operator, name)))
-    setattr(Varying, "__bool__", _operator(bool))  # noqa: B010
-    setattr(Varying, "__divmod__", _operator(divmod))  # noqa: B010
+def _members() -> Iterator[tuple[str, Callable[..., Any]]]:
+    for name in BINARY_OPERATORS + OTHER_OPERATORS:
+        yield f"__{name}__", _operator(getattr(operator, f"__{name}__"))
+    for name in BINARY_OPERATORS:
+        yield f"__r{name}__", _operator(getattr(operator, f"__{name}__"), is_reflected=True)
+    yield "__bool__", _operator(bool)
+    yield "__divmod__", _operator(divmod)
     conversions: Any = (int, float, complex, hash, round, format, str, repr, operator.index)
     for convert in (*conversions, math.floor, math.ceil, math.trunc):
-        setattr(Varying, f"__{convert.__name__}__", _conversion(convert))
-    setattr(Varying, "__array__", _conversion(lambda value, dtype=None, copy=None: np.array(value, dtype)))  # noqa: B010
+        yield f"__{convert.__name__}__", _conversion(convert)
+    yield "__array__", _conversion(lambda value, dtype=None, copy=None: np.array(value, dtype))
 
 
-_install()
+for _name, _member in _members():
+    setattr(Varying, _name, _member)

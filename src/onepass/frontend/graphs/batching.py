@@ -18,7 +18,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from onepass.frontend.arrays import dispatch
 from onepass.frontend.arrays.dispatch import Rule
-from onepass.frontend.arrays.varying import Varying
+from onepass.frontend.arrays.varying import BINARY_OPERATORS, OTHER_OPERATORS, Varying
 from onepass.frontend.rules.einsum import implicit_output
 from onepass.frontend.tracing.places import is_cupy
 from onepass.frontend.tracing.trace import active
@@ -26,9 +26,6 @@ from onepass.ir.nodes import Shape
 
 _R = TypeVar("_R", bound=Rule)
 _ALL = slice(None)
-
-BINARY_OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"]
-OTHER_OPERATORS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"]
 
 _RULES: dict[Any, Rule] = {}
 

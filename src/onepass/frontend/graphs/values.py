@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from onepass.frontend.arrays.varying import BINARY_OPERATORS, OTHER_OPERATORS
 from onepass.frontend.gradients.trees import leaves
 from onepass.frontend.graphs import batching
 from onepass.frontend.graphs.batching import Batch
@@ -180,7 +181,7 @@ def _method(function: Any, is_reflected: bool = False) -> Callable[..., Any]:
 
 for _name in _METHODS.split():
     setattr(Value, _name, _method(getattr(np, _name)))
-for _name in [*batching.BINARY_OPERATORS, *batching.OTHER_OPERATORS, "matmul"]:
+for _name in [*BINARY_OPERATORS, *OTHER_OPERATORS, "matmul"]:
     setattr(Value, f"__{_name}__", _method(getattr(operator, f"__{_name}__")))
-for _name in [*batching.BINARY_OPERATORS, "matmul"]:
+for _name in [*BINARY_OPERATORS, "matmul"]:
     setattr(Value, f"__r{_name}__", _method(getattr(operator, f"__{_name}__"), is_reflected=True))

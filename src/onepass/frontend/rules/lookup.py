@@ -70,8 +70,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Lazy:
         raise Declined("searchsorted is not compiled with these arguments")
     table, key = _table(a, keys, dtype), Term(terms.widened(node_of(keys, dtype)))
 
-    def precedes(entry: Any) -> Any:
-        return ~(entry >= key if side == "left" else entry > key)  # Every number precedes a NaN.
+    def precedes(item: Any) -> Any:
+        return ~(item >= key if side == "left" else item > key)  # Every number precedes a NaN.
 
     return computed(count_passing(table, precedes).node, c_order(keys.ndim))
 
