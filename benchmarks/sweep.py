@@ -91,7 +91,9 @@ def contenders(case, args, strict):
             return partial(onepass.grad(case.program), *args), baseline
         case "vertex":
             x, src, dst = args
-            return partial(case.program, onepass.Graph(src, dst, len(x)), nodes={"x": x}), baseline
+            return partial(
+                onepass.vertex_program(case.program), onepass.Graph(src, dst, len(x)), nodes={"x": x}
+            ), baseline
         case "torch":
             import torch
 

@@ -188,12 +188,10 @@ def extremes(first, second):
     return np.minimum(first[0], second[0]), np.maximum(first[1], second[1])
 
 
-@onepass.vertex_program
 def neighbour_sum(v):
     return v.in_edges.sum(v.in_edges.src.x)
 
 
-@onepass.vertex_program
 def steepest_rise(v):
     return np.maximum(v.in_edges.max(v.in_edges.src.x - v.x), 0)
 
