@@ -162,3 +162,15 @@ def test_one_changed_edge_is_seen_by_a_sweep_that_compares_as_it_goes(changed):
                 np.testing.assert_allclose(jitted(rank, *lists), function(rank, *lists), rtol=1e-12)
             edges[changed, place] = (edges[changed, place] + 1) % 500
             np.testing.assert_allclose(jitted(rank, *lists), function(rank, *lists), rtol=1e-12)
+
+
+def test_narrow_weighted_sums_over_many_shuffled_edges_repeat_their_bits():
+    def inflow(rank, src, dst, weight):
+        return np.bincount(dst, rank[src] * weight, len(rank))
+
+    rng = np.random.default_rng(0)
+    args = rng.random(5000), *rng.integers(0, 5000, (2, 1_100_000)), rng.random(1_100_000)
+    jitted = onepass.jit(inflow, strict=True)
+    first = jitted(*args)
+    np.testing.assert_allclose(first, inflow(*args), rtol=1e-12)
+    np.testing.assert_array_equal(jitted(*args), first)

@@ -22,7 +22,8 @@ def better_in_library(
     for stage in stages:
         if not (library and stage.is_product and _suits_library(stage)):
             continue
-        factors = [x for x in map(viewed, operands_of(stage.node)) if x in inside or x in dict(stage.steps.keys())]
+        computed = inside.union(step.node for step in stage.steps)
+        factors = computed.intersection(map(viewed, operands_of(stage.node)))
         saved = 2 * sum(node.nbytes for node in (*factors, stage.node) if node not in stored)
         speedup = library.speedup * max(library.busy_sums / stage.node.size, 1)
         gain = volume(stage.axes) * (speedup - 1) * stage.node.dtype.itemsize / 4

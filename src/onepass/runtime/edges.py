@@ -22,6 +22,7 @@ from onepass.runtime.template import Template, Watch
 WIDE = 8
 """With this many values for each edge, grouping pays even for a single call."""
 NARROW, CACHED_EDGES = 2, 1 << 20
+"""With no more values than this for each of more edges, fetching them out of order costs more than scattering."""
 
 
 class EdgeTemplate:
@@ -45,7 +46,6 @@ class EdgeTemplate:
         narrow = (x for x in self._groupings if x.width <= NARROW and x.key.size > CACHED_EDGES)
         self._reordering = [grouping for grouping in narrow if grouping.order in read]
         self._is_better_direct = False
-        """Fetching each edge's own values from afar costs more than scattering a few."""
 
     def with_constants(self, constants: Sequence[bytes]) -> Run:
         bound: Callable[[Template], Run] = cache(lambda template: template.with_constants(constants))
@@ -65,7 +65,9 @@ class EdgeTemplate:
                 grouping: derived.recall(arrays, tokens, constants, partial(self._group, grouping))
                 for grouping, derived in self._groupings.items()
             }
-            self._is_better_direct = any(_is_shuffled(groups[grouping][1]) for grouping in self._reordering)
+            if any(_is_shuffled(groups[grouping][1]) for grouping in self._reordering):
+                self._is_better_direct = True
+                return run(*arrays)  # This call too, so that its sums round as the next one's will.
             template = self._whole_rows
             if any(_has_pieces(*pair) for pair in groups.items()):
                 template, groups = self._in_pieces, {x: _with_pieces(x, group) for x, group in groups.items()}
