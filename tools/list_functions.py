@@ -28,12 +28,12 @@ SUBJECTS = {
     "filters": "Filters",
     "scatters": "Scatters",
     "histograms": "Histograms",
-    "borrowed": "NumPy's own Python code, over the rest",
+    "numpy_code": "NumPy's own Python code, over the rest",
 }
 COMMON = """argsort argpartition corrcoef cov delete fft.fft frexp insert isin ldexp linalg.solve logspace median modf
     nanmedian partition percentile quantile sort unique unwrap"""
 NEWER_THAN_NUMPY_2_0 = {
-    "borrowed": ["unstack"],
+    "numpy_code": ["unstack"],
     "products": ["matvec", "vecmat"],
     "scans": ["cumulative_prod", "cumulative_sum"],
 }
@@ -70,7 +70,8 @@ So does a fused function in a form that its rule leaves out:
 | `pad` | Modes other than constant, edge, wrap, reflect and symmetric; a border wider than the array |
 | `repeat`, `roll`, `gradient` | Counts, shifts or coordinates that are arrays |
 | `diag`, `cross` | A vector to a matrix; 2-vectors |
-| Products and convolutions | Complex convolutions, and complex products with under 32 rows or columns; `axes=`; most casts to `out=` |
+| Products | Complex ones with under 32 rows or columns; `axes=`; most casts to `out=` |
+| `convolve`, `correlate` | Complex numbers |
 | `einsum` | A diagonal that is returned as a view; with `optimize`, a step among narrower integers |
 | `searchsorted`, `interp` | A table with more entries than there are keys; `interp` with over 1,024 knots |
 | `piecewise` | Pieces that are functions: the whole call then runs as plain NumPy |

@@ -15,7 +15,7 @@ from onepass.lower.text import routine_text
 from onepass.passes.share import share
 from onepass.progress import progress
 from onepass.report.dataflow import Dataflow
-from onepass.report.report import Findings, KernelReport, Step, bandwidth_share
+from onepass.report.findings import Findings, KernelReport, Step, bandwidth_share
 from onepass.runtime.device import Target
 from onepass.runtime.program import plan_for
 
@@ -120,8 +120,8 @@ class _Describer:
         if not (evaluation.timing and self._bandwidth):
             return report
         seconds = evaluation.timing.seconds[kernel]
-        share = bandwidth_share(kernel.bytes_read + kernel.bytes_written, seconds, self._bandwidth)
-        return replace(report, seconds=seconds, bandwidth_share=share)
+        reached = bandwidth_share(kernel.bytes_read + kernel.bytes_written, seconds, self._bandwidth)
+        return replace(report, seconds=seconds, bandwidth_share=reached)
 
 
 def _library_call(kernel: Kernel, plan: Plan, evaluation: Evaluation) -> LibraryCall:
