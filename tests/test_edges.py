@@ -5,6 +5,7 @@ import pytest
 from fusing import arguments, assert_agree, fuses, integers, normal
 
 import onepass
+from onepass.lower import scratch
 from onepass.runtime import contents
 
 VERTICES, EDGES = 211, 4201
@@ -68,6 +69,24 @@ def test_features_of_any_width_beside_scores(shape, dtype):
 
     h, src, dst = arguments([integers(-3, 3, VERTICES, *shape), ENDS, ENDS])
     assert_agree(onepass.jit(attend, strict=True)(h.astype(dtype), src, dst), attend(h.astype(dtype), src, dst))
+
+
+@fuses(normal(VERTICES, 2, 12), normal(VERTICES, 2, 24), ENDS, ENDS, kernels=1)
+def test_scores_and_messages_have_features_of_their_own(k, v, src, dst):
+    out = total(v[src] * softmax((k[dst] * k[src]).sum(axis=2), dst)[..., None], dst)
+    return out, (out * out).sum(axis=2)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+@pytest.mark.parametrize("heads", [(), (3,)])
+def test_long_and_short_rows_keep_their_scores_apart(heads, backend, monkeypatch):
+    def attend(h, src, dst):
+        return total(softmax(np.cos(h[src] * h[dst]), dst) * h[src], dst)
+
+    given = arguments([normal(VERTICES, *heads), ENDS, ENDS])
+    monkeypatch.setattr(scratch, "OWN_RAGGED_BYTES", given[0][0].nbytes * EDGES // VERTICES)
+    with onepass.settings(backend=backend):
+        assert_agree(onepass.jit(attend, strict=True)(*given), attend(*given))
 
 
 @fuses(normal(VERTICES), ENDS, ENDS, kernels=1)

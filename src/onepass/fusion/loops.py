@@ -98,16 +98,20 @@ def loop_axes(natural: Sequence[Axis], stages: Sequence[Stage], budget: Budget) 
         added = sum((count - 1) * stage.cost for count, stage in zip(copies, stages, strict=True))
         if axis.extent <= longest and axis not in ordered and max(copies) <= MOST_UNROLLED and added <= MOST_ADDED_COST:
             short.add(axis)
-    if natural and natural[-1] not in ordered and _are_held_features(natural[-1], stages, short, budget):
-        short.add(natural[-1])
+    # A total for each edge puts a loop along features inside that along edges, and so each vertex's sums in memory.
+    features = feature_axes(natural, stages)
+    if any(stage.ragged in stage.beside and not features.isdisjoint(stage.along) for stage in stages):
+        wide = (stage.axes for stage in stages if volume(stage.axes & (short | features)) > budget.held_features)
+        short |= features.difference(ordered, *wide)
     return [axis for axis in natural if axis not in short]
 
 
-def _are_held_features(axis: Axis, stages: Sequence[Stage], short: set[Axis], budget: Budget) -> bool:
-    """A total for each edge puts a loop along features inside that along edges, and so each vertex's sums in memory."""
-    is_totalled = any(axis in stage.along and stage.ragged in stage.beside for stage in stages)
-    fits = all(volume(stage.axes & (short | {axis})) <= budget.held_features for stage in stages)
-    return is_totalled and fits and not any(axis in stage.ordered for stage in stages)
+def feature_axes(natural: Sequence[Axis], stages: Sequence[Stage]) -> set[Axis]:
+    """In a ragged kernel, those that could be vectors: each is the fastest of every stage that has it."""
+    if not any(stage.ragged for stage in stages):
+        return set()
+    others = (axis for stage in stages for axis in (*sorted(stage.axes, key=natural.index)[:-1], *stage.ordered))
+    return {axis for axis in natural if axis.extent > SHORT}.difference(others, rigid_axes(stages))
 
 
 def _own_order(stage: Stage, loops: Sequence[Axis]) -> set[Pair]:

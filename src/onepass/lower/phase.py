@@ -23,7 +23,7 @@ from onepass.lower.launch import Launch
 from onepass.lower.member import Member, Stand
 from onepass.lower.prefetch import gathered_ahead, leading_reads
 from onepass.lower.schedule import Schedule
-from onepass.lower.scratch import plan_scratch
+from onepass.lower.scratch import Scratch, plan_scratch
 from onepass.lower.space import Space
 from onepass.lower.ssa import Address, Tile, TileAxis
 from onepass.lower.streaming import fills_lines, streamed_row
@@ -152,9 +152,12 @@ class PhaseWriter:
         return start, stop
 
     def _prefetch(self, sweep: Sweep) -> None:
+        asked: set[Address] = set()
         for stage, index, row in gathered_ahead(sweep, self.schedule.prefetch):
             self.compute(index, stage)
-            self.writer.add(ssa.Prefetch(self.space.address(row.node, self.layouts.address(row))))
+            if (address := self.space.address(row.node, self.layouts.address(row))) not in asked:
+                asked.add(address)
+                self.writer.add(ssa.Prefetch(address))
 
     def _read(self, element: Element) -> Tile:
         node = element.node
@@ -193,8 +196,18 @@ class PhaseWriter:
 
     def _scratch_address(self, node: Node) -> Address:
         scratch = self._scratch[node]
-        base = self.space.own_row(scratch.array, scratch.row)
+        base = self._ragged_base(scratch) if scratch.ragged else self.space.own_row(scratch.array, scratch.row)
         return self.space.address(scratch.array, scratch.index, base, scratch.lanes)
+
+    def _ragged_base(self, scratch: Scratch) -> Tile:
+        assert scratch.ragged
+        apply, space, (axis, longest) = self.writer.apply, self.space, scratch.ragged
+        start, stop = self._ragged_range(axis) or space.range(axis)
+        is_short = apply("less_equal", apply("subtract", stop, start), space.size(longest, (scratch.array, "longest")))
+        own = apply("subtract", space.own_row(scratch.array, longest), start)
+        shared = space.size(self.schedule.workers * longest, (scratch.array, "shared"))
+        width = space.size(scratch.index.coefficient(axis), (scratch.array, "width"))
+        return apply("multiply", apply("where", is_short, own, shared), width)
 
 
 def _interchanged(body: Body, outermost: Sequence[Axis]) -> Body:

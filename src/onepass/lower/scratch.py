@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from onepass.fusion.plan import Sweep
 from onepass.fusion.products import narrow_factors
@@ -20,6 +20,16 @@ MOST_RECOMPUTED_TERMS, MOST_RECOMPUTED_NARROW_TERMS = 256, 1024
 """For each element of a product. About so many take as long as storing it and loading it again."""
 
 
+OWN_RAGGED_BYTES = 128 << 10
+
+
+class RaggedRows(NamedTuple):
+    """A short row waits in its worker's own part, which stays in cache. The whole value has room after those."""
+
+    axis: Axis
+    longest: int
+
+
 @dataclass(frozen=True, slots=True)
 class Scratch:
     """The value is at array[worker * row + index + lanes], where `lanes` counts from the start of the tile."""
@@ -28,6 +38,7 @@ class Scratch:
     row: int
     index: Index
     lanes: Index
+    ragged: RaggedRows | None = None
 
 
 def flat_array(dtype: DType, size: int) -> Node:
@@ -88,9 +99,8 @@ def _can_recompute(stage: Stage, open_axes: frozenset[Axis], stages: Mapping[Nod
 def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scratch:
     tiles = schedule.tiles
     along = [sweep.axis for sweep in outlived if sweep.axis in stage.kept]
-    if stage.ragged in along:  # Each row has its own part of the axis, so workers share one array for the whole value.
-        index = flatten(stage.element.position, row_major_strides(stage.node.shape))
-        return Scratch(flat_array(stage.node.dtype, stage.node.size + SCRATCH_ALIGNMENT), 0, index, ZERO)
+    if stage.ragged and stage.ragged in along:
+        return _ragged_scratch(stage, stage.ragged, schedule)
     in_tile = [axis for axis in tiles if axis in stage.kept and axis not in along]
     axes = sorted(in_tile + along, key=lambda axis: axis in tiles and tiles[axis].lanes > 1)
     # A loop with an aligned lead may start its last tile at any element.
@@ -101,6 +111,17 @@ def _scratch(stage: Stage, outlived: Sequence[Sweep], schedule: Schedule) -> Scr
     moving = index.substitute(dict.fromkeys(in_tile, ZERO))
     array = flat_array(stage.node.dtype, schedule.workers * row + SCRATCH_ALIGNMENT)
     return Scratch(array, row, moving, index - moving)
+
+
+def _ragged_scratch(stage: Stage, axis: Axis, schedule: Schedule) -> Scratch:
+    """Each row has its own part of the axis, so workers can share one array for the whole value."""
+    node, rows, own = stage.node, None, 0
+    index = flatten(stage.element.position, row_major_strides(node.shape))
+    if not schedule.recompute:
+        width = index.coefficient(axis)
+        rows = RaggedRows(axis, min(OWN_RAGGED_BYTES // (width * node.dtype.itemsize), axis.extent))
+        own = schedule.workers * rows.longest * width
+    return Scratch(flat_array(node.dtype, own + node.size + SCRATCH_ALIGNMENT), 0, index, ZERO, rows)
 
 
 def rounded_up(number: int, unit: int) -> int:

@@ -9,7 +9,7 @@ from onepass.backends.cpu import products
 from onepass.backends.cpu.machine import Processor
 from onepass.fusion.axes import rigid_axes
 from onepass.fusion.kinds import step_cost
-from onepass.fusion.loops import LARGE, SHORT
+from onepass.fusion.loops import LARGE, SHORT, feature_axes
 from onepass.fusion.plan import Kernel, Layouts, Phase, placed
 from onepass.fusion.stage import Stage
 from onepass.ir.index import Axis, axes_in, volume
@@ -39,8 +39,8 @@ class Tiling:
         self.blocking: Blocking | None = None
         if self._is_main and any(stage.is_product for stage in self._paths):
             self._tile_products(processor)
-        elif any(stage.ragged for stage in kernel.stages):
-            self._tile_held_features(kernel.memory_order[-1], processor)
+        for axis in sorted(feature_axes(kernel.memory_order, kernel.stages) & kernel.short):
+            self._tile_held_features(axis, processor)
         for axis in self._candidates():
             nests = [path for path in self._paths.values() if axis in path]
             if nests and not any(self.tiles[x].lanes > 1 for path in nests for x in path if x in self.tiles):
@@ -53,13 +53,11 @@ class Tiling:
         self.ahead = AHEAD_IN_EACH_ROW if any(stage.spans for stage in self._paths) else 0
 
     def _tile_held_features(self, axis: Axis, processor: Processor) -> None:
-        """An axis with no loop is a ragged sweep's vector, if it is long enough."""
-        stages = self._kernel.stages
-        if axis in self._kernel.short and axis.extent > SHORT and not any(axis in stage.ordered for stage in stages):
-            size = 1 << (axis.extent - 1).bit_length()
-            lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
-            self.tiles[axis] = TileAxis(size, min(size, lanes))
-            self._paths = {stage: [*path, *stage.axes & {axis}] for stage, path in self._paths.items()}
+        """It has no loop, but is a vector all the same."""
+        size = 1 << (axis.extent - 1).bit_length()
+        lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in self._kernel.stages)
+        self.tiles[axis] = TileAxis(size, min(size, lanes))
+        self._paths = {stage: [*path, *stage.axes & {axis}] for stage, path in self._paths.items()}
 
     def _candidates(self) -> list[Axis]:
         """For vectors: the fastest in memory first, but for those too short to fill one."""
