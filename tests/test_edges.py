@@ -77,6 +77,15 @@ def test_scores_and_messages_have_features_of_their_own(k, v, src, dst):
     return out, (out * out).sum(axis=2)
 
 
+def test_the_best_edge_has_the_very_bits_of_the_maximum():
+    def best(h, src, dst):
+        score = np.tanh((h[src] * h[dst]).sum(axis=1) / 9)
+        return score == top(score, dst)[dst]
+
+    given = arguments([normal(VERTICES, 37, dtype=np.float32), ENDS, ENDS])
+    assert_agree(onepass.jit(best, strict=True)(*given), best(*given))
+
+
 @pytest.mark.parametrize("backend", ["cpu", "interpreter"])
 @pytest.mark.parametrize("heads", [(), (3,)])
 def test_long_and_short_rows_keep_their_scores_apart(heads, backend, monkeypatch):

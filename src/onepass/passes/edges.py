@@ -69,18 +69,21 @@ def group_edges(graph: Graph, longest_piece: Callable[[int, int], int], in_piece
 
     `longest_piece` takes the numbers of edges and of rows.
     """
-    structural = _structural(graph)
+    structural, compared = _structural(graph), _compared_totals(graph)
     new: dict[Node, Node] = {}
     lifters: dict[tuple[Node, int], _Lifter] = {}
     nodes = ancestry([*graph.inputs, *graph.roots])
     keys = {x: (key, x.shape[0]) for x in nodes if isinstance(x.kind, Scatter) and (key := _key(x, structural))}
     paying = {keys[x] for x in keys if not _is_histogram(x)}  # A count of the same edges then comes for nothing.
+    stored: set[Node] = set()
     for node in nodes:
         new[node] = node.with_inputs(new[x] for x in node.inputs)
+        if node in compared:
+            stored.add(new[node])
         if isinstance(node.kind, Scatter) and keys.get(node) in paying:
             key, rows = keys[node]
             if (key, rows) not in lifters:
-                lifters[key, rows] = _Lifter(key, rows, longest_piece(key.size, rows), structural, in_pieces)
+                lifters[key, rows] = _Lifter(key, rows, longest_piece(key.size, rows), structural, stored, in_pieces)
             new[node] = lifters[key, rows].aggregate(new[node], node.kind)
     if not lifters:
         return None
@@ -135,6 +138,23 @@ def _structural(graph: Graph) -> set[Node]:
     return structural
 
 
+def _compared_totals(graph: Graph) -> set[Node]:
+    """Float totals under an extreme that they are compared with, or may be once both are returned.
+
+    Computed again in another kernel they might be grouped in another way, and then equal no extreme.
+    """
+    nodes, scattered = ancestry(graph.roots), set[Node]()
+    for node in nodes:
+        if isinstance(node.kind, Scatter) or not scattered.isdisjoint(node.inputs):
+            scattered.add(node)
+    tests = (x for x in scattered if isinstance(x.kind, Map) and x.dtype == BOOL and x.inputs[0].dtype.kind == "f")
+    seen = [x for test in tests if all(x.size > 1 for x in test.inputs) for x in test.inputs]
+    seen += [x.value for x in (*graph.results, *graph.updates)]
+    extremes = [x for x in nodes if isinstance(x.kind, Scatter) and x.kind.combiner.name != "add"]
+    both = set(ancestry(x for x in seen if x not in scattered)).intersection(ancestry(extremes))
+    return {x for x in both if isinstance(x.kind, Reduce) and x.dtype.kind == "f"}
+
+
 def _key(scatter: Node, structural: set[Node]) -> Node | None:
     """The vector that a scatter takes its rows from, if it can be grouped by that."""
     assert isinstance(scatter.kind, Scatter)
@@ -162,8 +182,10 @@ def _vector(index: Node) -> Node | None:
 class _Lifter:
     """Rewrites values that have a row for each edge into the same rows in the grouping's order."""
 
-    def __init__(self, key: Node, rows: int, longest_piece: int, structural: set[Node], in_pieces: bool) -> None:
-        self._edges, self._structural = key.size, structural
+    def __init__(
+        self, key: Node, rows: int, longest_piece: int, structural: set[Node], stored: set[Node], in_pieces: bool
+    ) -> None:
+        self._edges, self._structural, self._stored = key.size, structural, stored
         self.grouping = grouping = Grouping(key, rows, longest_piece, _edge_numbers(rows + 1), _edge_numbers(key.size))
         self._lifted: dict[Node, Node] = {}
         self._totals: list[tuple[Node, Node]] = []
@@ -214,7 +236,7 @@ class _Lifter:
             case Gather() if (rank := len(build.common_shape(node.inputs[1:]))) > 0:
                 return [x for x in node.inputs[1:] if self._is_by_edge(x, rank) and not self._is_grouped(x)]
             case Reduce(_, dimensions, is_ragged=False) if 0 not in dimensions and not is_matrix_product(node):
-                return list(node.inputs)
+                return None if node in self._stored else list(node.inputs)
             case Splice(region) if len(region[0]) == self._edges:
                 return list(node.inputs)
         return None

@@ -21,7 +21,7 @@ def minding_aliases(
     tensors = [place for place, x in enumerate(inputs) if _has_storage(x)]
 
     def shared(args: Sequence[Any]) -> set[int]:
-        storages = {place: torch._C._storage_address(args[place]) for place in tensors}
+        storages = {place: args[place].untyped_storage()._cdata for place in tensors}
         counts = Counter(storages.values())
         return {place for place in written if counts[storages[place]] > 1}
 
