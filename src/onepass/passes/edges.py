@@ -149,7 +149,7 @@ def _compared_totals(graph: Graph) -> set[Node]:
             scattered.add(node)
     tests = (x for x in scattered if isinstance(x.kind, Map) and x.dtype == BOOL and x.inputs[0].dtype.kind == "f")
     seen = [x for test in tests if all(x.size > 1 for x in test.inputs) for x in test.inputs]
-    seen += [x.value for x in (*graph.results, *graph.updates)]
+    seen += [x.value for x in graph.results] + [x.value for x in graph.updates]
     extremes = [x for x in nodes if isinstance(x.kind, Scatter) and x.kind.combiner.name != "add"]
     both = set(ancestry(x for x in seen if x not in scattered)).intersection(ancestry(extremes))
     return {x for x in both if isinstance(x.kind, Reduce) and x.dtype.kind == "f"}
