@@ -45,6 +45,14 @@ class Analysis:
             node = node.all_input_nodes[0]
         return node
 
+    def stored_image(self, node: fx.Node) -> fx.Node | None:
+        """That of a channels-last convolution. Computed in one kernel, it would keep the vectors off the channels."""
+        if node in self.roles and node.target is torch.ops.aten.convolution.default:
+            result = example(node)
+            if likely(result.stride(1)) == 1 and likely(result.shape[1]) > 1:
+                return self.base(node.all_input_nodes[0])
+        return None
+
     def _visit(self, node: fx.Node) -> None:
         if node.target is operator.getitem:
             if role := self.roles.get(node.all_input_nodes[0]):

@@ -49,6 +49,8 @@ class _Cutter:
         for node in graph.nodes:
             if node not in analysis.roles and node not in self._stages.updates:
                 self._stored.update(map(analysis.base, node.all_input_nodes))
+            elif image := analysis.stored_image(node):
+                self._stored.add(image)
 
     def steps(self) -> list[Region | fx.Node]:
         staged = defaultdict(list)

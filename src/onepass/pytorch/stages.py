@@ -71,8 +71,9 @@ class Stages:
         is_product = self._analysis.roles.get(node) is Role.PRODUCT and node.target is not operator.getitem
         own = is_product * (1 if is_tensor(node) else MOST_CHAINED_PRODUCTS)  # Attention is two.
         chain = own + max((self._chains[x] for x in operands), default=0)
-        self._chains[node] = chain if chain <= MOST_CHAINED_PRODUCTS else own
-        return stage if chain <= MOST_CHAINED_PRODUCTS else stage + 2
+        fits = chain <= MOST_CHAINED_PRODUCTS and self._analysis.stored_image(node) not in operands
+        self._chains[node] = chain if fits else own
+        return stage if fits else stage + 2
 
     def _delay_preparations(self, nodes: list[fx.Node]) -> None:
         """Work on the inputs alone waits until it is needed, and so joins its users' region."""
