@@ -77,6 +77,16 @@ def test_a_product_shares_its_kernel_with_what_follows(name):
     assert_matches(f, *[x.requires_grad_() for x in args], tolerance=1e-3)
 
 
+@pytest.mark.skipif(bool(products.library(machine.host())), reason="PyTorch's library multiplies on this CPU")
+def test_a_channels_last_convolution_takes_what_follows_but_not_what_comes_before():
+    def f(x, w):
+        return F.conv2d(x.tanh() * 2, w).relu()
+
+    args = torch.randn(2, 16, 5, 5).contiguous(memory_format=torch.channels_last), torch.randn(32, 16, 1, 1)
+    assert steps(f, *args) == ["kernel", "kernel"]
+    assert_matches(f, *args)
+
+
 def test_attention_to_nothing_is_zero():
     mask = torch.arange(12) < torch.arange(12)[:, None]
     args = [torch.randn(1, 2, 12, 8, requires_grad=True) for _ in range(3)]

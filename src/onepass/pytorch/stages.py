@@ -78,6 +78,7 @@ class Stages:
     def _delay_preparations(self, nodes: list[fx.Node]) -> None:
         """Work on the inputs alone waits until it is needed, and so joins its users' region."""
         needed: dict[fx.Node, float] = {}
+        images = set(map(self._analysis.stored_image, nodes))
         for node in reversed(nodes):
             deadline = min((needed.get(user, math.inf) for user in node.users), default=math.inf)
             if self._analysis.roles.get(node) is Role.VIEW:
@@ -86,6 +87,7 @@ class Stages:
             is_free = (
                 self.of.get(node) == 0
                 and not self._chains[node]
+                and node not in images
                 and is_tensor(node)
                 and node.target is not operator.getitem
             )
