@@ -72,7 +72,7 @@ class Tiling:
     def _tile_vector(self, axis: Axis, processor: Processor) -> None:
         short, stages = self._kernel.short, [stage for stage, path in self._paths.items() if axis in path]
         lanes = processor.vector_bytes // max(widest_item(stage, axis) for stage in stages)
-        if axis.row and lanes < FEWEST_GATHERED_LANES:
+        if len(axis.bounds) == 1 and lanes < FEWEST_GATHERED_LANES:  # The edges of a graph.
             return
         cost = sum(stage.cost * volume(stage.axes & short) for stage in stages)
         has_rows = self._tile_rows(axis, stages, lanes, cost)
