@@ -281,3 +281,10 @@ def test_parts_along_a_short_axis_are_known_in_the_code(a, b, pixels):
 def test_costly_work_on_the_totals_of_short_rows(x):
     length = np.sqrt((x * x).sum(1))
     return np.where(np.log(length) > 1.5, 1 / length, length > 4)
+
+
+@fuses(normal(9, 13, 6), kernels=1)
+def test_a_border_around_pixels_is_swept_a_whole_row_at_a_time(image):
+    padded = np.pad(image, [(1, 2), (2, 1), (0, 0)], constant_values=5)
+    padded[:, 3:8:2] = 7
+    return padded[:, 1:] - np.roll(padded, 2, axis=1)[:, :-1]

@@ -214,14 +214,14 @@ class Stage:
         steps = self.steps_for(element)
         return [read for read in self.reads if read in steps]
 
-    def computed_indices(self) -> list[Index]:
-        """Indices that are needed as numbers, not as addresses."""
+    def computed_indices(self, scalable: Axis | None = None) -> list[Index]:
+        """Indices that are needed as numbers, not as addresses. Bounds on the `scalable` axis alone are left out."""
         indices: list[Index] = []
         for element in self.steps:
             if isinstance(element.node.kind, Iota):
                 indices += element.position
             elif isinstance(element.node.kind, Splice):
-                indices += [test.index for test in element.region_tests()]
+                indices += [test.index for test in element.region_tests() if test.index.terms != {(scalable, 1)}]
         return indices
 
     def substitute(self, values: Mapping[Axis, Index]) -> Stage:

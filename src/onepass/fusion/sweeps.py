@@ -39,10 +39,11 @@ def _reads(nest: Nest) -> list[Element]:
 
 def _with_contiguous_axes_joined(nest: Nest, stored: Collection[Node], context: Context) -> Nest:
     accesses = _reads(nest) + [stage.destination for stage in nest.stages if stage.node in stored]
-    indices = {*map(context.layouts.address, accesses), *(x for stage in nest.stages for x in stage.computed_indices())}
+    addresses = set(map(context.layouts.address, accesses))
     products = [stage for stage in nest.stages if stage.is_product and not stage.spans]
     factors = {context.layouts.address(read) for stage in products for read in stage.reads}
     for outer, inner in itertools.combinations(nest.memory_order, 2):
+        indices = addresses.union(*(stage.computed_indices(scalable=outer) for stage in nest.stages))
         # A product finds each row of a factor once for many terms, so short rows of windows can be taken as one.
         are_rows = inner.extent <= SHORT_PRODUCT_ROWS and any({outer, inner} <= x for y in products for x in y.sides)
         if are_contiguous(outer, inner, nest.stages, indices - factors if are_rows and indices - factors else indices):

@@ -179,8 +179,8 @@ class Within:
 
 def within(index: Index, extent: int) -> Within:
     index = _recombined(index)
-    if isinstance(atom := index.atom, Quotient):
-        return Within(atom.dividend, extent * atom.divisor)
+    if isinstance(atom := Index(index.terms).atom, Quotient):
+        return Within(atom.dividend + index.offset * atom.divisor, extent * atom.divisor)
     return Within(index, extent)
 
 

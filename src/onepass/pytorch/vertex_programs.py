@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from onepass.frontend import purity
 from onepass.frontend.decorator import Jitted
 from onepass.frontend.gradients import traced
-from onepass.frontend.gradients.trees import leaves, rebuilt
+from onepass.frontend.trees import leaves, rebuilt
 from onepass.pytorch.memory import Host
 from onepass.pytorch.metadata import numpy_dtype
 from onepass.pytorch.running import on_threads_of_pytorch

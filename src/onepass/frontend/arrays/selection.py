@@ -30,7 +30,7 @@ def selections_in(value: Any) -> Iterator[Lazy]:
     return (leaf for leaf in leaves(value) if type(leaf) is Lazy and leaf.selection)
 
 
-def is_same_mask(first: Node, second: Node) -> bool:
+def is_same_value(first: Node, second: Node) -> bool:
     """Whether they are computed in the same way from the same arrays."""
     pairs, seen = [(first, second)], set()
     while pairs:

@@ -5,9 +5,9 @@ from typing import Any
 
 from onepass.frontend.arrays.array import realize, whole
 from onepass.frontend.errors import Abandoned, TraceError
-from onepass.frontend.gradients.trees import leaves, rebuilt
 from onepass.frontend.tracing.memory import Memory
 from onepass.frontend.tracing.open import OpenTrace
+from onepass.frontend.trees import leaves, rebuilt
 from onepass.runtime.device import copy_with_strides
 
 

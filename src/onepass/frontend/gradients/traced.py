@@ -11,7 +11,7 @@ from onepass.frontend.arrays.operands import as_array
 from onepass.frontend.arrays.varying import Varying, pin
 from onepass.frontend.boundary import reflection
 from onepass.frontend.gradients.pullback import Pullback
-from onepass.frontend.gradients.trees import leaves, rebuilt
+from onepass.frontend.trees import leaves, rebuilt
 from onepass.ir import build
 from onepass.ir.nodes import Node, is_supported
 from onepass.passes.derivatives import is_inexact, wide

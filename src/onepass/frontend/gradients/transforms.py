@@ -16,7 +16,7 @@ from onepass.frontend.errors import TraceError
 from onepass.frontend.gradients import traced
 from onepass.frontend.gradients.resumable import Resumable
 from onepass.frontend.gradients.traced import Function, Misuse, Request
-from onepass.frontend.gradients.trees import leaves, rebuilt
+from onepass.frontend.trees import leaves, rebuilt
 
 Argnums: TypeAlias = int | Sequence[int]
 

@@ -14,13 +14,13 @@ from onepass.frontend.arrays import dispatch
 from onepass.frontend.arrays.array import Lazy
 from onepass.frontend.boundary import reflection
 from onepass.frontend.decorator import Jitted
-from onepass.frontend.gradients.trees import leaves, rebuilt
 from onepass.frontend.graphs import values
 from onepass.frontend.graphs.batching import Batch, astype, create, repeated
 from onepass.frontend.graphs.graph import Graph
 from onepass.frontend.graphs.values import End, Value
 from onepass.frontend.tracing.places import is_cupy
 from onepass.frontend.tracing.trace import active
+from onepass.frontend.trees import leaves, rebuilt
 
 Function: TypeAlias = Callable[..., Any]
 Features: TypeAlias = Mapping[str, Any]

@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from onepass.frontend.arrays.varying import BINARY_OPERATORS, OTHER_OPERATORS
-from onepass.frontend.gradients.trees import leaves
 from onepass.frontend.graphs import batching
 from onepass.frontend.graphs.batching import Batch
 from onepass.frontend.tracing.trace import active
+from onepass.frontend.trees import leaves
 from onepass.ir.nodes import DType, Shape
 
 _METHODS = """all any argmax argmin argsort astype copy cumprod cumsum dot max mean min prod ravel repeat round

@@ -15,7 +15,7 @@ from onepass.frontend.arrays.array import Lazy, fresh, read, read_value
 from onepass.frontend.arrays.dispatch import ON_SELECTIONS, Rule
 from onepass.frontend.arrays.nesting import map_leaves
 from onepass.frontend.arrays.operands import traced
-from onepass.frontend.arrays.selection import by_row, is_same_mask, selected, selections_in
+from onepass.frontend.arrays.selection import by_row, is_same_value, selected, selections_in
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules import filters, indexing, scatters, special
 from onepass.frontend.rules.reductions import COMBINERS
@@ -46,7 +46,7 @@ _TOTALS = {
 
 def _common_mask(arguments: Sequence[Any]) -> Lazy:
     first, *others = [x.selection.mask for x in selections_in(arguments) if x.selection]
-    if not all(other is first or is_same_mask(read(first), read(other)) for other in others):
+    if not all(other is first or is_same_value(read(first), read(other)) for other in others):
         raise Declined("the operands are filtered by different masks")
     return first
 

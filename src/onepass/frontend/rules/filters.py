@@ -8,7 +8,7 @@ import numpy as np
 from onepass.frontend.arrays.array import Lazy, fresh, read, read_value, write
 from onepass.frontend.arrays.dispatch import rule
 from onepass.frontend.arrays.operands import as_array, assigned, node_of, traced
-from onepass.frontend.arrays.selection import by_row, is_same_mask, selected
+from onepass.frontend.arrays.selection import by_row, is_same_value, selected
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules import elementwise, indexing, scatters
 from onepass.frontend.rules.shaping import EVERYTHING
@@ -46,7 +46,7 @@ def assign(x: Lazy, mask: Lazy, value: Any) -> None:
     test, row = read(mask), x.shape[mask.ndim :]
     if type(value) is Lazy and value.selection:
         full, own = value.selection
-        if not is_same_mask(read(own), build.ravel(test)) or full.ndim != 1 + len(row):
+        if not is_same_value(read(own), build.ravel(test)) or full.ndim != 1 + len(row):
             raise Declined("the values are filtered by another mask")
         part = values.reshape(_rows(assigned(full, x.dtype), row), (*mask.shape, *full.shape[1:]))
     else:

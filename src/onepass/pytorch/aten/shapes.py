@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onepass.frontend.arrays.selection import is_same_mask as is_same_value
+from onepass.frontend.arrays.selection import is_same_value
 from onepass.frontend.errors import Declined
 from onepass.frontend.rules.terms import INT64, Term
 from onepass.ir import build
