@@ -70,7 +70,7 @@ def _moved_to_front(x: Node, start: int, count: int) -> Node:
 @row("index_select", Role.GATHER)
 def index_select(_: DType, x: Node, dim: int, index: Node) -> Node:
     axis = axis_of(x, dim)
-    return _taken(x, axis, [_checked(build.reshape(index, (index.size,)), x.shape[axis])])
+    return _taken(x, axis, [_checked(build.ravel(index), x.shape[axis])])
 
 
 row("embedding", Role.GATHER)(lambda _, table, index, *options: build.gather(table, _checked(index, table.shape[0])))
@@ -78,10 +78,10 @@ row("embedding", Role.GATHER)(lambda _, table, index, *options: build.gather(tab
 
 @row("gather", Role.GATHER)
 def gather(dtype: DType, x: Node, dim: int, index: Node, *, sparse_grad: bool = False) -> Node:
-    axis, rank = axis_of(index, dim), len(x.shape)
+    axis = axis_of(index, dim)
     if vector := unexpanded(index, axis):
         return index_select(dtype, _cropped(x, replaced(index.shape, axis, x.shape[axis])), axis, vector)
-    places = [along(build.iota(size), other, rank) for other, size in enumerate(index.shape)]
+    places = [build.coordinate(index.shape, other) for other in range(len(index.shape))]
     return build.gather(x, *replaced(places, axis, _checked(index, x.shape[axis])))
 
 
@@ -118,7 +118,7 @@ def index(dtype: DType, x: Node, key: Sequence[Any]) -> Node | Selected:
 def masked_select(_: DType, x: Node, mask: Node) -> Selected:
     shape = build.common_shape([x, mask]) or (1,)
     values, test = (build.broadcast(node, shape) for node in (x, mask))
-    return Selected(build.compress(build.reshape(values, (values.size,)), build.reshape(test, (test.size,))), (-1,))
+    return Selected(build.compress(build.ravel(values), build.ravel(test)), (-1,))
 
 
 def _combiner(name: str | None, dtype: DType) -> Combiner:
@@ -170,7 +170,7 @@ def index_reduce(
     dtype: DType, x: Node, dim: int, index: Node, source: Any, how: str | None, *, include_self: bool = True
 ) -> Any:
     axis = axis_of(x, dim)
-    place = along(_checked(build.reshape(index, (index.size,)), x.shape[axis]), axis, len(x.shape))
+    place = along(_checked(build.ravel(index), x.shape[axis]), axis, len(x.shape))
     return _reduced(how, x, axis, place, source, include_self)
 
 
@@ -191,7 +191,7 @@ def index_put(dtype: DType, x: Node, key: Sequence[Node | None], values: Node, a
         return where(Term(mask), own + new if accumulate else new, own)
     order, axis, places = _indexed(x, key)
     block = build.common_shape(places)
-    vectors = [build.reshape(wide, (wide.size,)) for wide in (build.broadcast(place, block) for place in places)]
+    vectors = [build.ravel(build.broadcast(place, block)) for place in places]
     combiner, bins = _combiner("add" if accumulate else None, own.node.dtype), build.transpose(own.node, order)
     [result] = scatters.scattered(combiner, [bins], (vectors, block), [new.node], axis)
     return build.transpose(result, [order.index(axis) for axis in range(len(order))])

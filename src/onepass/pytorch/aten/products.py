@@ -111,7 +111,7 @@ def attend(
     if attn_mask:
         scores = scores + operand(attn_mask, dtype)
     if is_causal:
-        rows, columns = (Term(along(build.iota(scores.node.shape[axis]), axis, 4)) for axis in (2, 3))
+        rows, columns = (Term(build.coordinate(scores.node.shape, axis)) for axis in (2, 3))
         scores = where(columns <= rows, scores, -math.inf)
     top = total("maximum", scores, -1)
     top = where(top == -math.inf, 0, top)

@@ -45,7 +45,7 @@ def _place_of(name: str, result: DType, x: Node, dim: int | None = None, keepdim
 
 def _extreme_and_place(name: str, result: DType, x: Node, dim: int, keepdim: bool = False) -> list[Node]:
     axis, value = axis_of(x, dim), widened(x)
-    fields = [value, build.broadcast(along(build.iota(x.shape[axis]), axis, len(x.shape)), x.shape)]
+    fields = [value, build.broadcast(build.coordinate(x.shape, axis), x.shape)]
     found = [build.reduce(combiners.first_extreme(name, value.dtype), fields, [axis], field) for field in (0, 1)]
     return [as_numpy(np.expand_dims, field, axis) for field in found] if keepdim else found
 
@@ -58,7 +58,7 @@ def _running(name: str, result: DType, x: Node, dim: int, *, dtype: Any = None) 
 def _running_extreme(name: str, result: DType, x: Node, dim: int) -> tuple[Node, Node]:
     """Of equal elements, or of NaNs, the last gives its place."""
     axis, value, extremes = axis_of(x, dim), operand(x, result), _running(name, result, x, dim)
-    places = Term(along(build.iota(x.shape[axis]), axis, len(x.shape)))
+    places = Term(build.coordinate(x.shape, axis))
     records = where((value == Term(extremes)) | (value != value), places, 0)
     return extremes, _running("maximum", INT64, records.node, dim)
 
